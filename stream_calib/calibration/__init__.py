@@ -3,6 +3,7 @@
 from stream_calib.calibration.bank import CalibratorBank
 from stream_calib.calibration.base import Calibrator, ClassCalibrator
 from stream_calib.calibration.fitting import Fit, fit, fit_classes
+from stream_calib.calibration.identity import Identity
 from stream_calib.calibration.isotonic import Isotonic
 from stream_calib.calibration.logistic import Beta, Intercept, Platt
 from stream_calib.calibration.methods import METHODS, parse_calibrator
@@ -20,6 +21,7 @@ __all__ = [
     "ClassPrior",
     "DataError",
     "Fit",
+    "Identity",
     "Intercept",
     "Isotonic",
     "Platt",

@@ -5,6 +5,7 @@ from dataclasses import MISSING, fields
 from typing import Any
 
 from stream_calib.calibration.base import Calibrator, ClassCalibrator
+from stream_calib.calibration.identity import Identity
 from stream_calib.calibration.isotonic import Isotonic
 from stream_calib.calibration.logistic import Beta, Intercept, Platt
 from stream_calib.calibration.prior import ClassPrior, Prior
@@ -14,6 +15,7 @@ from stream_calib.errors import did_you_mean
 
 METHODS: tuple[type[Calibrator] | type[ClassCalibrator], ...] = (
     Prior,
+    Identity,
     Intercept,
     Platt,
     Beta,
@@ -40,7 +42,7 @@ def parse_calibrator(parameters: Mapping[str, Any]) -> Calibrator | ClassCalibra
     for key in given:
         if key not in known:
             raise ValueError(
-                f"unknown key {key!r}: method {name!r} takes {', '.join(known)}."
+                f"unknown key {key!r}: method {name!r} takes {', '.join(known) or 'none'}."
                 + did_you_mean(key, known)
             )
     if missing := [f.name for f in fields(method) if f.default is MISSING and f.name not in given]:

@@ -53,7 +53,7 @@ def _lines(found: "Explanation") -> list[str]:
     for verdict in found.segments:
         lines += ["", f"{'IN ' if verdict.member else 'OUT'} {verdict.segment}: {verdict.why}"]
         lines += [f"    {_input(each)}" for each in verdict.inputs]
-        if verdict.probability is not None and len(verdict.inputs) > 1:
+        if verdict.probability is not None and verdict.formula != verdict.inputs[0].name:
             lines.append(f"    {verdict.formula} = {verdict.probability:.4g}")
     if unused := [score for score in found.scores if score.status != "live"]:
         lines += ["", "Held, but not combined:"]

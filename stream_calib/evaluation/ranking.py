@@ -105,7 +105,11 @@ def _pools(
         if not len(visits):
             continue
         raw, calibrated = (
-            combine(segment, [_spread(values[rows], visit[rows], visits) for rows in inputs])
+            combine(
+                segment,
+                [_spread(values[rows], visit[rows], visits) for rows in inputs],
+                raw=values is raw_scores,
+            )
             for values in (raw_scores, applied.probability)
         )
         whole = ~np.isnan(calibrated)

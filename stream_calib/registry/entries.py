@@ -11,7 +11,14 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
 
-from stream_calib.calibration import Calibrator, ClassCalibrator, parse_calibrator
+from stream_calib.calibration import (
+    Calibrator,
+    ClassCalibrator,
+    ClassPrior,
+    Identity,
+    Prior,
+    parse_calibrator,
+)
 from stream_calib.columns import MAX_TEXT_BYTES
 from stream_calib.errors import did_you_mean
 from stream_calib.settings import describe_invalid
@@ -38,9 +45,16 @@ def _without_slash(name: str) -> str:
     return name
 
 
+def _prior(values: object) -> object:
+    if not isinstance(values, Mapping):
+        raise ValueError("must be a table, such as { original_rate = 0.05, sampled_rate = 0.5 }")
+    return parse_calibrator({**values, "method": Prior.method})
+
+
 Name = Annotated[str, BeforeValidator(_name)]
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Probability = Annotated[Number, Field(ge=0, le=1)]
+Coefficient = Annotated[Number, Field(ge=-1e100, le=1e100)]
 Status = Literal["live", "shadow", "retired"]
 CalibrationKey = tuple[str, str, str | None]
 
@@ -54,6 +68,7 @@ class _Heading:
     target: Name | None = None
     threshold: Probability | None = None
     status: Status = "live"
+    prior: Annotated[Any, BeforeValidator(_prior)] = None
 
 
 HEADING_KEYS = tuple(field.name for field in fields(_Heading))
@@ -67,6 +82,13 @@ class Calibration:
     target: str | None = None
     threshold: float | None = None
     status: Status = "live"
+    prior: Prior | ClassPrior | None = None
+    """What a fitted entry started from. It calibrates nothing; the next fit starts from it too."""
+
+    @property
+    def format(self) -> int:
+        """The first registry format that has all of its keys."""
+        return 2 if self.prior or isinstance(self.calibrator, Identity) else 1
 
     @property
     def key(self) -> CalibrationKey:
@@ -97,6 +119,10 @@ class Calibration:
                     refuse_unknown_keys({key: None}, HEADING_KEYS)
             raise
         heading = _checked(_Heading, {key: values[key] for key in HEADING_KEYS if key in values})
+        if heading.prior and isinstance(calibrator, Prior | ClassPrior):
+            raise ValueError("prior: leave it out, as only a fitted entry keeps one")
+        if getattr(heading.prior or calibrator, "classes", 0) != getattr(calibrator, "classes", 0):
+            raise ValueError("prior: it must have the same classes as the entry")
         if isinstance(calibrator, ClassCalibrator):
             if heading.target is not None:
                 raise ValueError("target: leave it out, as a multi-class model's are its classes")
@@ -107,7 +133,9 @@ class Calibration:
     def to_dict(self) -> dict[str, Any]:
         names = {"model": self.model, "model_version": self.model_version, "target": self.target}
         status = None if self.status == "live" else self.status
-        rest = {"threshold": self.threshold, "status": status}
+        rest: dict[str, Any] = {"threshold": self.threshold, "status": status}
+        if self.prior:
+            rest["prior"] = {k: v for k, v in self.prior.parameters().items() if k != "method"}
         values = names | self.calibrator.parameters() | rest
         return {key: value for key, value in values.items() if value is not None}
 
@@ -142,8 +170,8 @@ def _input(values: object) -> SegmentInput:
 class Segment:
     name: Annotated[Name, AfterValidator(_without_slash)]
     inputs: tuple[Annotated[SegmentInput, BeforeValidator(_input)], ...]
-    combine: Literal["product", "any", "mean"] = "product"
-    weights: tuple[Annotated[Number, Field(gt=0, le=1e100)], ...] | None = None
+    combine: Literal["product", "any", "mean", "logistic"] = "product"
+    weights: tuple[Coefficient, ...] | None = None
     top_share: Annotated[Number, Field(gt=0, le=1)] | None = None
     top_n: Annotated[int, Field(strict=True, ge=1, lt=2**53)] | None = None
     min_probability: Probability | None = None
@@ -151,6 +179,22 @@ class Segment:
     max_age: Annotated[int, BeforeValidator(parse_duration)] | None = None
     """Milliseconds."""
     value: Annotated[Number, Field(ge=0)] | None = None
+    offset: Coefficient | None = None
+    event: Literal["all", "any"] | None = None
+    fitted_to: Literal["revenue"] | None = None
+    """Says that the inputs' labels cannot judge it."""
+
+    @property
+    def format(self) -> int:
+        """The first registry format that has all of its keys."""
+        return 2 if self.combine == "logistic" else 1
+
+    @property
+    def raw_combine(self) -> str:
+        """How `raw_score` is combined. Logistic weights only suit calibrated inputs."""
+        if self.combine != "logistic":
+            return self.combine
+        return "any" if self.event == "any" else "product"
 
     @property
     def label(self) -> str:
@@ -168,9 +212,15 @@ class Segment:
         cuts = [key for key in ("top_share", "top_n", "min_probability") if key in values]
         if len(cuts) > 1:
             raise ValueError(f"{' and '.join(cuts)} each set the cut. Keep one.")
+        for key in ("offset", "event", "fitted_to"):
+            if getattr(segment, key) is not None and segment.combine != "logistic":
+                raise ValueError(f'{key}: it only applies with combine = "logistic"')
         if segment.weights is not None:
-            if segment.combine != "mean":
-                raise ValueError('weights: they only apply with combine = "mean"')
+            if segment.combine not in ("mean", "logistic"):
+                raise ValueError('weights: they only apply with combine = "mean" or "logistic"')
+            for place, weight in enumerate(segment.weights):
+                if segment.combine == "mean" and weight <= 0:
+                    raise ValueError(f"weights[{place}]: those of a mean must be greater than 0")
             if len(segment.weights) != len(segment.inputs):
                 raise ValueError(f"weights: give one for each of the {len(series)} inputs")
         return segment

@@ -6,7 +6,7 @@ from typing import Self, TypeVar
 
 from stream_calib.errors import StreamCalibError, UsageError, did_you_mean
 from stream_calib.registry import storage
-from stream_calib.registry.checks import check_distinct, check_whole, idle_inputs
+from stream_calib.registry.checks import check_distinct, check_whole, idle_inputs, stale_weights
 from stream_calib.registry.entries import Calibration, CalibrationKey, Segment
 from stream_calib.registry.storage import Damaged, Store, Summary
 from stream_calib.registry.versions import Version
@@ -24,7 +24,13 @@ class Change:
 
     @property
     def warnings(self) -> list[str]:
-        return list(idle_inputs(self.after))
+        warnings = [*idle_inputs(self.after), *stale_weights(self.before, self.after)]
+        if self.before.number and self.after.format > self.before.format:
+            warnings.append(
+                f"This version is stored in registry format {self.after.format}. Workers of a "
+                "release that does not know its keys cannot take it up: upgrade them."
+            )
+        return warnings
 
 
 class Registry:

@@ -13,7 +13,8 @@ from stream_calib.errors import StreamCalibError
 from stream_calib.registry.entries import Calibration, Segment
 from stream_calib.registry.versions import Version
 
-FORMAT = 1
+FORMAT = 2
+"""The newest that can be read. Each entry says which format it needs."""
 MAX_STORED_BYTES = 8_000_000
 MAX_EXPANDED_BYTES = 128_000_000
 
@@ -58,7 +59,7 @@ class Summary(_AnyFormat, frozen=True):
 
 def encode(version: Version) -> bytes:
     summary = Summary(
-        FORMAT,
+        version.format,
         version.number,
         version.published_at,
         version.message,
@@ -111,14 +112,19 @@ def is_version(number: int, blob: bytes) -> bool:
 
 def decode(number: int, blob: bytes) -> Version:
     summary, content = unpack(number, blob)
-    entries = msgspec.json.decode(content, type=dict[str, list[dict[str, Any]]])
-    version = Version(
-        number,
-        tuple(map(Calibration.from_dict, entries.get("calibrations", ()))),
-        tuple(map(Segment.from_dict, entries.get("segments", ()))),
-        summary.message,
-        summary.published_at,
-    )
+    try:
+        entries = msgspec.json.decode(content, type=dict[str, list[dict[str, Any]]])
+        calibrations = tuple(map(Calibration.from_dict, entries.get("calibrations", ())))
+        segments = tuple(map(Segment.from_dict, entries.get("segments", ())))
+    except ValueError as error:
+        if summary.format == 1:
+            raise
+        # It matches its hash, so it is as its publisher wrote it, and no rollback may skip it.
+        raise StreamCalibError(
+            f"Registry version {number} has entries that this release does not know ({error}). "
+            "Upgrade stream-calib."
+        ) from None
+    version = Version(number, calibrations, segments, summary.message, summary.published_at)
     # Changelogs hold the digest, so it must stay the stored one, however a release spells entries.
     vars(version)["digest"] = summary.digest
     return version

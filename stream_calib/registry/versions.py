@@ -1,5 +1,6 @@
 """One whole, numbered, immutable version of the registry."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
@@ -7,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from stream_calib.calibration import Calibrator, ClassCalibrator
 from stream_calib.registry.entries import Calibration, CalibrationKey, Segment
 
 
@@ -25,6 +27,25 @@ class Version:
         """The target's own entry, or else the one without a target, whatever its status."""
         own = self.calibrations_by_key.get((model, model_version, target))
         return own or self.calibrations_by_key.get((model, model_version, None))
+
+    def live_calibrators(
+        self, model: str, target: str | None
+    ) -> dict[str, Calibrator | ClassCalibrator]:
+        """What calibrates a segment's input, by model version."""
+        entries = (self.calibration_for(model, each, target) for each in self._versions[model])
+        return {e.model_version: e.calibrator for e in entries if e and e.status == "live"}
+
+    @cached_property
+    def _versions(self) -> defaultdict[str, set[str]]:
+        versions = defaultdict(set)
+        for entry in self.calibrations:
+            versions[entry.model].add(entry.model_version)
+        return versions
+
+    @property
+    def format(self) -> int:
+        """The oldest stored format that can hold it, so that older workers can still read it."""
+        return max((each.format for each in self.calibrations + self.segments), default=1)
 
     @cached_property
     def calibrations_by_key(self) -> dict[CalibrationKey, Calibration]:

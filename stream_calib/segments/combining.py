@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from stream_calib.calibration.logistic import sigmoid
 from stream_calib.columns import Bools, Floats, Ints
 from stream_calib.registry.entries import Segment
 
-RULES = ("product", "any", "mean")
-_ANY, _MEAN = RULES.index("any"), RULES.index("mean")
+RULES = ("product", "any", "mean", "logistic")
+_ANY, _MEAN, _LOGISTIC = (RULES.index(name) for name in RULES[1:])
+_CLIP = 1e-12
 
 
 class Inputs:
@@ -20,12 +22,16 @@ class Inputs:
         self.count = np.array([len(s.inputs) if s else 0 for s in segments], dtype=np.int64)
         self.start = np.cumsum(self.count) - self.count
         self._rule = np.array([RULES.index(s.combine) if s else 0 for s in segments], np.int8)
+        self._raw_rule = np.array([RULES.index(s.raw_combine) if s else 0 for s in segments])
+        self._offset = np.array([(s and s.offset) or 0.0 for s in segments])
         self._negate = np.array([each.negate for each in inputs], dtype=np.bool_)
         self._default = np.array([each.default for each in inputs], dtype=np.float64)
         self._weight = np.array([w for s in defined for w in s.weights or [1.0] * len(s.inputs)])
         self._plain = not (self._rule.any() or self._negate.any() or any(self._default >= 0))
 
-    def combine(self, segment: Ints, inputs: Ints, first: Ints, values: Floats) -> Floats:
+    def combine(
+        self, segment: Ints, inputs: Ints, first: Ints, values: Floats, *, raw: bool = False
+    ) -> Floats:
         """Reduce each run of `values` that begins at `first`; NaN stands for a missing score.
 
         `inputs` says which input each value is of, and `segment` which segment each run is of.
@@ -36,19 +42,28 @@ class Inputs:
         missing = np.isnan(values)
         values = np.where(missing, self._default[inputs], values)
         values = np.where(self._negate[inputs], 1 - values, values)
-        rule = self._rule[segment]
+        rule = (self._raw_rule if raw else self._rule)[segment]
         combined = np.multiply.reduceat(values, first)
         if (rule == _ANY).any():
             combined = np.where(rule == _ANY, 1 - np.multiply.reduceat(1 - values, first), combined)
         if (rule == _MEAN).any():
             weight = self._weight[inputs]
-            mean = np.add.reduceat(weight * values, first) / np.add.reduceat(weight, first)
-            combined = np.where(rule == _MEAN, mean, combined)
+            total = np.add.reduceat(weight * values, first)
+            np.divide(total, np.add.reduceat(weight, first), out=combined, where=rule == _MEAN)
+        if (rule == _LOGISTIC).any():
+            total = np.add.reduceat(self._weight[inputs] * input_log_odds(values), first)
+            combined = np.where(rule == _LOGISTIC, sigmoid(total + self._offset[segment]), combined)
         nothing_held: Bools = np.logical_and.reduceat(missing, first)
         return np.where(nothing_held, np.nan, combined)
 
 
-def combine(segment: Segment, columns: Sequence[Floats]) -> Floats:
+def input_log_odds(probabilities: Floats) -> Floats:
+    """What a logistic segment weighs. The clip keeps a flag of 0 or 1 finite."""
+    clipped = np.clip(probabilities, _CLIP, 1 - _CLIP)
+    return np.log(clipped / (1 - clipped))
+
+
+def combine(segment: Segment, columns: Sequence[Floats], *, raw: bool = False) -> Floats:
     """Combine one column per input of the segment, with NaN for a missing score or result."""
     rows, width = len(columns[0]), len(columns)
     return Inputs([segment]).combine(
@@ -56,4 +71,5 @@ def combine(segment: Segment, columns: Sequence[Floats]) -> Floats:
         inputs=np.tile(np.arange(width), rows),
         first=np.arange(rows) * width,
         values=np.column_stack(columns).ravel(),
+        raw=raw,
     )

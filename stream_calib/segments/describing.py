@@ -12,6 +12,13 @@ def formula(segment: Segment) -> str:
     names = [input_name(each) for each in segment.inputs]
     if segment.combine == "mean":
         return f"mean of {', '.join(names)}"
+    if segment.combine == "logistic":
+        weights = segment.weights or [1] * len(names)
+        terms = "".join(
+            f" {'−' if weight < 0 else '+'} {abs(weight):.4g} × logit({name})"
+            for weight, name in zip(weights, names, strict=True)
+        )
+        return f"logistic({segment.offset or 0:.4g}{terms})"
     return (" × " if segment.combine == "product" else " or ").join(names)
 
 

@@ -66,7 +66,7 @@ def evaluate(plan: Plan, holdings: Holdings, customer: Ints, segment: Ints, now:
         customer=customer,
         segment=segment,
         probability=probability,
-        raw_score=plan.inputs.combine(segment, inputs, first, held.raw_score),
+        raw_score=plan.inputs.combine(segment, inputs, first, held.raw_score, raw=True),
         event_time=np.maximum.reduceat(held.event_time, first),
         expires_at=expires_at,
     )

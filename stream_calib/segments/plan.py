@@ -44,14 +44,10 @@ def is_ranked(segment: Segment) -> bool:
 
 def segment_fingerprints(version: Version, retention: int | None) -> dict[str, str]:
     """For each segment, hashes of what decides who is combined and, after a dot, of all else."""
-    model_versions = defaultdict(set)
-    for entry in version.calibrations:
-        model_versions[entry.model].add(entry.model_version)
 
     @cache
     def of_input(model: str, target: str | None) -> tuple[str, str]:
-        entries = (version.calibration_for(model, each, target) for each in model_versions[model])
-        live = {e.model_version: e.calibrator for e in entries if e and e.status == "live"}
+        live = version.live_calibrators(model, target)
         shapes = {name: getattr(each, "classes", None) for name, each in live.items()}
         return fingerprint(shapes), fingerprint({n: each.parameters() for n, each in live.items()})
 

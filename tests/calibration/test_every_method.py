@@ -15,6 +15,7 @@ from stream_calib.calibration import (
     CalibratorBank,
     ClassCalibrator,
     ClassPrior,
+    Identity,
     Prior,
     parse_calibrator,
 )
@@ -24,6 +25,7 @@ from tests.support.labelled import made_up, made_up_classes
 
 UNFITTED = {
     Prior: [Prior(original_rate=0.002, sampled_rate=0.5), Prior(positive_weight=1e-100)],
+    Identity: [Identity()],
     ClassPrior: [ClassPrior({"a": 0.9, "b": 0.09, "c": 0.01})],
 }
 HARD_SCORES = [0.0, 5e-324, 1e-320, 1e-300, 1e-17, 0.5, 1 - 2**-53, 1.0]

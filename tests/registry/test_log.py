@@ -71,3 +71,51 @@ def test_a_version_past_the_size_limit_is_refused(registry, monkeypatch):
     with pytest.raises(StreamCalibError, match="the limits are"):
         registry.publish([prior("new")])
     assert registry.latest().number == 1
+
+
+RATES = {"original_rate": 0.1, "sampled_rate": 0.5}
+FITTED = {"model": "m", "model_version": "1", "method": "intercept", "offset": -2.0}
+
+
+@pytest.mark.parametrize(
+    ("calibration", "keys", "stored"),
+    [
+        (FITTED, {}, 1),
+        (FITTED | {"prior": RATES}, {}, 2),
+        ({"model": "m", "model_version": "1", "method": "identity"}, {}, 2),
+        (FITTED, {"combine": "logistic", "offset": -1, "event": "any"}, 2),
+    ],
+)
+def test_only_a_new_key_needs_the_new_format(registry, calibration, keys, stored):
+    entry = Calibration.from_dict(calibration)
+    change = registry.publish([entry], [segment("s", "m", **keys)])
+    assert registry.history()[2].format == stored
+    assert any("upgrade them" in each for each in change.warnings) == (stored == 2)
+    assert entry in registry.get(2).calibrations
+    assert set(registry.get(2).segments) == set(change.after.segments)
+    registry.rollback(1)
+    assert registry.history()[3].format == 1
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"prior": 0.1}, "prior: must be a table"),
+        ({"prior": {"original_rate": 0.1}}, "prior: a prior needs"),
+        ({"prior": {"original_rates": {"a": 0.5, "b": 0.5}}}, "the same classes"),
+    ],
+)
+def test_a_kept_prior_is_checked(keys, message):
+    with pytest.raises(ValueError, match=message):
+        Calibration.from_dict(FITTED | keys)
+
+
+def test_a_new_input_under_old_weights_gets_a_warning(registry):
+    def fitted(offset):
+        return segment("s", "loyalty", "acme", combine="logistic", offset=offset)
+
+    registry.publish([], [fitted(0.1)])
+    assert registry.publish([prior("loyalty", "other")]).warnings == []
+    (warning,) = registry.publish([prior("loyalty", "acme", rate=0.3)]).warnings
+    assert "weights of segment 's' belong to the earlier calibration" in warning
+    assert registry.publish([prior("loyalty", "acme", rate=0.4)], [fitted(0.2)]).warnings == []

@@ -165,9 +165,10 @@ def test_a_corrupt_version_is_named_and_a_rollback_gets_past_it(place, registry)
     assert (registry.latest().number, registry.latest().digest) == (3, good.digest)
 
 
-def test_a_later_format_asks_for_an_upgrade(place, registry):
+@pytest.mark.parametrize("later", [2, 3])
+def test_a_later_format_asks_for_an_upgrade(place, registry, later):
     registry.publish([prior("a")])
-    place.plant(2, sealed(2, b"new", format=2))
+    place.plant(2, sealed(2, b"new", format=later))
     for attempt in (registry.latest, lambda: registry.rollback(1)):
         with pytest.raises(StreamCalibError, match="Upgrade"):
             attempt()

@@ -43,6 +43,8 @@ def calibration(random, model, version, target=None):
         x = random.choice([0.1, 0.3])
         return entry | {"original_rates": {"x": x, "y": 0.2, "z": 0.8 - x}}
     rates = {"original_rate": random.choice([0.05, 0.2, 0.4]), "sampled_rate": 0.5}
+    if random.random() < 0.15:
+        rates = {"method": "identity"}
     return entry | rates | ({"target": target} if target else {})
 
 
@@ -54,8 +56,14 @@ def segment(random, name):
         inputs[-1] |= random.choice([{}, {"default": 0.125}])
     entry = {"name": name, "inputs": inputs}
     weights = [random.choice([1.0, 3.0]) for _ in inputs]
+    logistic = {
+        "combine": "logistic",
+        "weights": [random.choice([0.8, 0.5, -0.3]) for _ in inputs],
+        "offset": random.choice([-0.1, 0.7]),
+        "event": random.choice(["all", "any"]),
+    }
     for options in (
-        [{}, {}, {"combine": "any"}, {"combine": "mean", "weights": weights}],
+        [{}, {}, {"combine": "any"}, {"combine": "mean", "weights": weights}, logistic],
         [{}, {"min_probability": 0.11}, {"top_n": random.randint(1, 4)}, {"top_share": 0.4}],
         [{}, {}, {"emit": "all"}],
         [{}, {}, {"max_age": "6m"}],

@@ -1,10 +1,11 @@
 """The job, one row at a time, in plain Python. It shares no code with the product.
 
-Events and registry entries are dicts, as their JSON and TOML spell them. Only priors are known.
+Events and registry entries are dicts, as their JSON and TOML spell them. Of the methods, it knows
+priors and `identity`.
 """
 
 from collections import defaultdict
-from math import inf, prod
+from math import exp, inf, log, prod
 
 UNITS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 
@@ -29,7 +30,9 @@ class Oracle:
             if not entry:
                 yield target, raw, None, None
                 continue
-            if "class_scores" in event:
+            if entry["method"] == "identity":
+                weight, total = raw, 1
+            elif "class_scores" in event:
                 rates = entry["original_rates"]
                 weight = raw * rates[target]
                 total = sum(score * rates[name] for name, score in event["class_scores"].items())
@@ -91,9 +94,10 @@ def _record(segment, held, now, retention):
     if not times:
         return None
     probability = _combine(segment, probabilities)
+    by_event = segment.get("combine") == "logistic"
     return {
         "probability": probability,
-        "raw_score": _combine(segment, raws),
+        "raw_score": _combine({"combine": segment.get("event")} if by_event else segment, raws),
         "expected_value": segment["value"] * probability if "value" in segment else None,
         "event_time": max(times),
         "expires_at": min(times) + max_age if max_age < inf else None,
@@ -106,4 +110,9 @@ def _combine(segment, values):
     if segment.get("combine") == "mean":
         weights = segment.get("weights", [1] * len(values))
         return sum(w * value for w, value in zip(weights, values, strict=True)) / sum(weights)
+    if segment.get("combine") == "logistic":
+        clipped = [min(max(value, 1e-12), 1 - 1e-12) for value in values]
+        weights = segment.get("weights", [1] * len(values))
+        terms = (w * log(p / (1 - p)) for w, p in zip(weights, clipped, strict=True))
+        return 1 / (1 + exp(-sum(terms) - segment.get("offset", 0)))
     return prod(values)

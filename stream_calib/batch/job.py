@@ -8,15 +8,15 @@ from stream_calib.columns import Ints
 from stream_calib.events import Scores, SegmentScores, Suppressions
 from stream_calib.registry.entries import Segment
 from stream_calib.registry.versions import Version
-from stream_calib.segments.arrays import distinct
 from stream_calib.segments.calibrating import Calibrated, calibrate
 from stream_calib.segments.cuts import rank_order, wanted_size
 from stream_calib.segments.evaluating import Combined, evaluate
-from stream_calib.segments.holdings import Holdings
 from stream_calib.segments.plan import Catalog, Plan, is_ranked
-from stream_calib.segments.table import customer_of, item_of
-from stream_calib.segments.updates import suppression_updates
 from stream_calib.segments.validity import up_to
+from stream_calib.store.arrays import distinct
+from stream_calib.store.scores import Holdings
+from stream_calib.store.table import customer_of, item_of
+from stream_calib.store.updates import suppression_updates
 
 _SLICE = 1 << 16
 

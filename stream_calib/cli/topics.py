@@ -93,7 +93,7 @@ def plan(
     """List the topics, their settings, and the access rights that a worker needs."""
     from dataclasses import asdict
 
-    from stream_calib.worker.layout import Layout
+    from stream_calib.topics.layout import Layout
 
     layout = Layout(settings_for_command(config, registry))
     if as_json:

@@ -10,7 +10,7 @@ import numpy as np
 from confluent_kafka import Producer
 
 from stream_calib.broker.clients import LIBRARY_LOG
-from stream_calib.broker.logs import read_topic
+from stream_calib.broker.log_reader import read_topic
 from stream_calib.broker.registry_store import open_registry
 from stream_calib.columns import texts
 from stream_calib.demo.shop import Shop

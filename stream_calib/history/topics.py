@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from stream_calib.broker.logs import read_topic
+from stream_calib.broker.log_reader import read_topic
 from stream_calib.errors import StreamCalibError, UsageError
 from stream_calib.evaluation.labels import Feed
 from stream_calib.evaluation.scores import JudgedScores

@@ -6,21 +6,21 @@ import numpy as np
 from confluent_kafka import Message
 
 from stream_calib.broker.cluster import Cluster
-from stream_calib.broker.logs import existing_places, place_of, read_places, read_topic
+from stream_calib.broker.log_reader import existing_places, place_of, read_places, read_topic
 from stream_calib.columns import texts
 from stream_calib.errors import StreamCalibError, did_you_mean
 from stream_calib.events import MembershipChanges, SegmentScores
-from stream_calib.operations.held import read_state
 from stream_calib.operations.outputs import open_output
+from stream_calib.operations.state_reader import read_state
 from stream_calib.registry.versions import Version
 from stream_calib.segments.cuts import rank_order
 from stream_calib.segments.describing import cut_rule
-from stream_calib.segments.hashing import hash_texts
 from stream_calib.segments.plan import Catalog, segment_fingerprints
 from stream_calib.segments.state import MEMBER
-from stream_calib.segments.table import item_of
 from stream_calib.settings import Settings
-from stream_calib.worker.layout import Layout
+from stream_calib.store.hashing import hash_texts
+from stream_calib.store.table import item_of
+from stream_calib.topics.layout import Layout
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from confluent_kafka import Message
 
 from stream_calib.broker.cluster import Cluster
-from stream_calib.broker.logs import read_places
+from stream_calib.broker.log_reader import read_places
 from stream_calib.broker.registry_store import open_registry
 from stream_calib.columns import Columns
 from stream_calib.errors import StreamCalibError
@@ -19,10 +19,10 @@ from stream_calib.segments.calibrating import calibrate
 from stream_calib.segments.series import SeriesCalibrations, new_series_index
 from stream_calib.settings import Settings, SourceSettings
 from stream_calib.times import format_time, wall_clock
+from stream_calib.topics.layout import Layout
+from stream_calib.topics.provisioning import unsafe_settings
 from stream_calib.wire.schema_registry import open_schema_registry
 from stream_calib.wire.sources import OutcomeSource, ScoreSource, SuppressionSource
-from stream_calib.worker.layout import Layout
-from stream_calib.worker.provisioning import unsafe_settings
 
 _SAMPLED, _SHOWN = 200, 3
 _HIDDEN_FIELDS = ("origin", "class_count", "threshold", "positive", "registry_version")

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from stream_calib.broker.cluster import Cluster, Offsets
-from stream_calib.broker.logs import existing_places, place_of, read_places
+from stream_calib.broker.log_reader import existing_places, place_of, read_places
 from stream_calib.errors import StreamCalibError
-from stream_calib.worker.dead_letters import DeadLetter
-from stream_calib.worker.layout import Layout
-from stream_calib.worker.marks import read_marks, replayed_mark
-from stream_calib.worker.provisioning import provision
-from stream_calib.worker.transactions import Transactions, Writes
+from stream_calib.topics.dead_letters import DeadLetter
+from stream_calib.topics.layout import Layout
+from stream_calib.topics.marks import read_marks, replayed_mark
+from stream_calib.topics.provisioning import provision
+from stream_calib.topics.transactions import Transactions, Writes
 
 
 def dead_letters(

@@ -6,24 +6,23 @@ from typing import Any
 import numpy as np
 
 from stream_calib.broker.cluster import Cluster
-from stream_calib.broker.logs import existing_places
+from stream_calib.broker.log_reader import existing_places
 from stream_calib.columns import MAX_TEXT_BYTES, Ints
 from stream_calib.errors import StreamCalibError
-from stream_calib.operations.held import read_state
+from stream_calib.operations.state_reader import read_state
 from stream_calib.registry.entries import Segment
 from stream_calib.registry.log import Registry
 from stream_calib.segments.describing import cut_rule, formula, input_name
 from stream_calib.segments.evaluating import evaluate, input_scores
-from stream_calib.segments.hashing import hash_texts
-from stream_calib.segments.holdings import NO_TIME
 from stream_calib.segments.plan import Catalog, Plan
-from stream_calib.segments.series import SUPPRESSION
 from stream_calib.segments.state import MEMBER, State
-from stream_calib.segments.table import item_of, pair
-from stream_calib.segments.updates import partition_of
 from stream_calib.settings import Settings
+from stream_calib.store.hashing import hash_texts
+from stream_calib.store.scores import NO_TIME
+from stream_calib.store.table import item_of, pair
+from stream_calib.store.updates import SUPPRESSION, partition_of
 from stream_calib.times import format_duration, format_time
-from stream_calib.worker.layout import Layout
+from stream_calib.topics.layout import Layout
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from stream_calib.broker.cluster import Cluster
-from stream_calib.broker.logs import LogReader, existing_places, read_places
+from stream_calib.broker.log_reader import LogReader, existing_places, read_places
 from stream_calib.errors import UsageError
 from stream_calib.settings import Settings
 from stream_calib.wire.outputs import EventReader

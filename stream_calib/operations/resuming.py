@@ -6,11 +6,11 @@ from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaExcep
 
 from stream_calib.broker.cluster import Cluster, Offsets, Place, to_client
 from stream_calib.broker.faults import explained
-from stream_calib.broker.logs import existing_places
+from stream_calib.broker.log_reader import existing_places
 from stream_calib.errors import StreamCalibError
 from stream_calib.settings import Settings
-from stream_calib.worker.layout import Layout
-from stream_calib.worker.marks import read_marks
+from stream_calib.topics.layout import Layout
+from stream_calib.topics.marks import read_marks
 
 
 class Gap(NamedTuple):

@@ -12,9 +12,9 @@ from stream_calib.errors import StreamCalibError, UsageError, did_you_mean
 from stream_calib.events import Scores
 from stream_calib.settings import DEFAULT_MAX_FUTURE, Settings
 from stream_calib.times import wall_clock
+from stream_calib.topics.layout import Layout
 from stream_calib.wire.schema_registry import open_schema_registry
 from stream_calib.wire.sending import ScoreWriter
-from stream_calib.worker.layout import Layout
 
 
 class Sender:

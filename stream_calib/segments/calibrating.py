@@ -7,16 +7,10 @@ import numpy as np
 from stream_calib.calibration import ClassCalibrator
 from stream_calib.columns import Bools, Floats, Ints, Texts
 from stream_calib.events import CalibratedScores, Reason, Rejection, Scores
-from stream_calib.segments.arrays import distinct
-from stream_calib.segments.series import (
-    FIRST_SCORED,
-    MAX_SERIES,
-    Series,
-    SeriesCalibrations,
-    series_names,
-)
-from stream_calib.segments.updates import Updates
+from stream_calib.segments.series import MAX_SERIES, Series, SeriesCalibrations, series_names
 from stream_calib.segments.validity import in_range, reject, up_to
+from stream_calib.store.arrays import distinct
+from stream_calib.store.updates import FIRST_SCORED, Updates
 
 
 @dataclass(frozen=True)

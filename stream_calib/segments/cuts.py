@@ -15,7 +15,7 @@ import numpy as np
 
 from stream_calib.columns import Floats, Hashes, Ints
 from stream_calib.registry.entries import Segment
-from stream_calib.segments.arrays import expand
+from stream_calib.store.arrays import expand
 
 
 class Cut(NamedTuple):

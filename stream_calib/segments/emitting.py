@@ -7,11 +7,11 @@ import numpy as np
 from stream_calib.columns import Bools, Hashes, Ints
 from stream_calib.events import MembershipChanges, SegmentScores
 from stream_calib.segments.evaluating import Combined, evaluate
-from stream_calib.segments.hashing import mix
+from stream_calib.segments.metadata import Rules
 from stream_calib.segments.plan import Plan
-from stream_calib.segments.standing import Rules
 from stream_calib.segments.state import EMITTED, MEMBER, State
-from stream_calib.segments.table import customer_of, item_of
+from stream_calib.store.hashing import mix
+from stream_calib.store.table import customer_of, item_of
 
 _REASONS = np.array([b"score", b"cut", b"expired", b"registry", b"suppressed"])
 BY_SCORE, BY_CUT, BY_EXPIRY, BY_REGISTRY, BY_OPT_OUT = range(len(_REASONS))

@@ -6,10 +6,10 @@ import numpy as np
 
 from stream_calib.columns import Bools, Columns, Floats, Ints
 from stream_calib.events import NEVER, SegmentScores
-from stream_calib.segments.arrays import distinct, expand
-from stream_calib.segments.holdings import NO_TIME, Holdings
 from stream_calib.segments.plan import AGELESS, Plan
-from stream_calib.segments.table import pair
+from stream_calib.store.arrays import distinct, expand
+from stream_calib.store.scores import NO_TIME, Holdings
+from stream_calib.store.table import pair
 
 
 @dataclass(frozen=True)

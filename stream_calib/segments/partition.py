@@ -12,17 +12,16 @@ from msgspec.structs import replace
 from stream_calib.columns import Bools, Hashes, Ints
 from stream_calib.events import NEVER
 from stream_calib.segments import emitting
-from stream_calib.segments.arrays import distinct
 from stream_calib.segments.cuts import Cut, Ladder, build_ladder
 from stream_calib.segments.emitting import Outbox
-from stream_calib.segments.holdings import NO_TIME
+from stream_calib.segments.metadata import Rules
 from stream_calib.segments.plan import Plan, reach_of
-from stream_calib.segments.series import FIRST_SCORED
-from stream_calib.segments.standing import Rules
 from stream_calib.segments.state import MEMBER, State
 from stream_calib.segments.sweep import Sweep
-from stream_calib.segments.table import customer_of, item_of
-from stream_calib.segments.updates import Updates
+from stream_calib.store.arrays import distinct
+from stream_calib.store.scores import NO_TIME
+from stream_calib.store.table import customer_of, item_of
+from stream_calib.store.updates import FIRST_SCORED, Updates
 
 _EXPIRY_PAUSE = 1000
 """Finding what has expired is a scan, so it runs at most this often, in milliseconds."""

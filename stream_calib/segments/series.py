@@ -11,16 +11,13 @@ from stream_calib.columns import Bools, Columns, Floats, Ints, Texts, texts
 from stream_calib.events import Scores
 from stream_calib.registry.entries import Calibration
 from stream_calib.registry.versions import Version
-from stream_calib.segments.arrays import run_starts
-from stream_calib.segments.hashing import hash_texts
-from stream_calib.segments.index import TextIndex
+from stream_calib.store.arrays import run_starts
+from stream_calib.store.hashing import hash_texts
+from stream_calib.store.index import TextIndex
+from stream_calib.store.updates import FIRST_SCORED
 
 MAX_SERIES = 100_000
 _APART = b"\xff"  # No UTF-8 holds this byte.
-
-SUPPRESSION, ERASURE = 1, 2
-"""Opt-outs are held as two more series, so that they merge, travel and last as scores do."""
-FIRST_SCORED = 3
 
 
 def new_series_index() -> TextIndex:

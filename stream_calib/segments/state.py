@@ -7,11 +7,11 @@ import numpy as np
 
 from stream_calib.columns import Ints, Texts, texts
 from stream_calib.events import NEVER
-from stream_calib.segments.arrays import factorize
-from stream_calib.segments.holdings import Holdings
+from stream_calib.segments.metadata import Standing
 from stream_calib.segments.plan import Catalog
-from stream_calib.segments.standing import Standing
-from stream_calib.segments.table import Table, Values, customer_of, item_of, pair
+from stream_calib.store.arrays import factorize
+from stream_calib.store.scores import Holdings
+from stream_calib.store.table import Table, Values, customer_of, item_of, pair
 
 MEMBER, EMITTED = 1, 2
 _COMPACT_FROM_ROWS = 10_000

@@ -3,9 +3,9 @@
 import numpy as np
 
 from stream_calib.columns import Hashes
-from stream_calib.segments.standing import Rules
+from stream_calib.segments.metadata import Rules
 from stream_calib.segments.state import State
-from stream_calib.segments.table import customer_of, item_of
+from stream_calib.store.table import customer_of, item_of
 
 _SKIPS_PER_REFRESH = 10
 """About how many rows can be passed over at the cost of refreshing one."""

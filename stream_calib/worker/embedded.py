@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 from stream_calib.broker.cluster import Cluster, Offsets, Place
 from stream_calib.settings import KafkaSettings
-from stream_calib.worker.layout import Layout
-from stream_calib.worker.provisioning import Shape
-from stream_calib.worker.vitals import Vitals
+from stream_calib.topics.layout import Layout
+from stream_calib.topics.provisioning import Shape
+from stream_calib.worker.monitoring.stats import Vitals
 
 
 class EmbeddedCluster(Cluster):

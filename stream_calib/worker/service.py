@@ -12,21 +12,21 @@ from stream_calib.broker.registry_store import open_registry
 from stream_calib.errors import StreamCalibError, Unavailable
 from stream_calib.settings import Settings
 from stream_calib.times import Clock, wall_clock
+from stream_calib.topics.layout import Layout
+from stream_calib.topics.provisioning import provision
 from stream_calib.wire.schema_registry import open_schema_registry
-from stream_calib.worker.calibrate_stage import CalibrateStage
-from stream_calib.worker.context import Context
-from stream_calib.worker.continuity import require_continuity
+from stream_calib.worker.calibrate.stage import CalibrateStage
 from stream_calib.worker.embedded import EmbeddedCluster
-from stream_calib.worker.http import serving
-from stream_calib.worker.idleness import Idleness
-from stream_calib.worker.join_stage import JoinStage
-from stream_calib.worker.layout import Layout
-from stream_calib.worker.loop import Stage
-from stream_calib.worker.provisioning import provision
-from stream_calib.worker.runner import Runner
-from stream_calib.worker.upkeep import Upkeep
-from stream_calib.worker.versions import Versions
-from stream_calib.worker.vitals import Problem, Vitals
+from stream_calib.worker.join.stage import JoinStage
+from stream_calib.worker.monitoring.http import serving
+from stream_calib.worker.monitoring.stats import Problem, Vitals
+from stream_calib.worker.runtime.context import Context
+from stream_calib.worker.runtime.idleness import Idleness
+from stream_calib.worker.runtime.loop import Stage
+from stream_calib.worker.runtime.purging import Upkeep
+from stream_calib.worker.runtime.registry_watcher import Versions
+from stream_calib.worker.runtime.runner import Runner
+from stream_calib.worker.runtime.startup_checks import require_continuity
 
 _log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.2

@@ -12,7 +12,7 @@ from stream_calib.segments.partition import Partition
 from stream_calib.segments.plan import Catalog, Plan
 from stream_calib.segments.series import Series
 from stream_calib.segments.state import State
-from stream_calib.segments.updates import Updates, suppression_updates
+from stream_calib.store.updates import Updates, suppression_updates
 from tests.support.entries import prior, segment
 
 HOUR = 3_600_000

@@ -7,10 +7,10 @@ import pytest
 from confluent_kafka import KafkaException
 
 from stream_calib.broker.cluster import Cluster, Place, to_client
-from stream_calib.broker.logs import read_places
+from stream_calib.broker.log_reader import read_places
 from stream_calib.broker.topics import TopicSpec, ensure_topics
 from stream_calib.settings import KafkaSettings
-from stream_calib.worker.intake import Intake
+from stream_calib.worker.runtime.group_consumer import Intake
 from tests.simulation.fake_kafka import FakeKafka
 from tests.support.site import wait_until
 

@@ -14,11 +14,12 @@ import pytest
 
 from stream_calib.errors import StreamCalibError
 from stream_calib.segments import state
-from stream_calib.segments.hashing import hash_texts
 from stream_calib.segments.series import Series
-from stream_calib.worker import changelog, join_stage
-from stream_calib.worker.packing import unpack
-from stream_calib.worker.screening import score_hashes
+from stream_calib.store.hashing import hash_texts
+from stream_calib.topics import changelog
+from stream_calib.topics.serde import unpack
+from stream_calib.worker.calibrate.processing import score_hashes
+from stream_calib.worker.join import stage as join_stage
 from tests.simulation.world import World
 from tests.support import sabotage
 from tests.support.oracle import Oracle

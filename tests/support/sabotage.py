@@ -1,8 +1,8 @@
 """Takes one safeguard out of the worker, to show that a check notices."""
 
 from stream_calib.segments.state import State
-from stream_calib.worker.changelog import Changelog
-from stream_calib.worker.intake import Intake
+from stream_calib.topics.changelog import Changelog
+from stream_calib.worker.runtime.group_consumer import Intake
 
 
 def no_fencing(patch, anonymous):

@@ -20,7 +20,7 @@ from stream_calib.errors import Unavailable
 from stream_calib.operations.dead_letters import dead_letters
 from stream_calib.operations.outputs import output_records
 from stream_calib.settings import load_settings
-from stream_calib.worker.layout import Layout
+from stream_calib.topics.layout import Layout
 from stream_calib.worker.service import Worker
 from tests.support.entries import version_of
 from tests.support.jvm import free_ports

@@ -10,7 +10,7 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.serialization import SerializationContext
 
-from stream_calib.broker.logs import read_topic
+from stream_calib.broker.log_reader import read_topic
 from stream_calib.broker.topics import TopicSpec, ensure_topics
 from stream_calib.errors import StreamCalibError
 from tests.simulation import story

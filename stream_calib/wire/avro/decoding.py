@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_calib.columns import MAX_TEXT_BYTES, Bools, Ints, Texts
-from stream_calib.segments.hashing import hash_texts
+from stream_calib.store.hashing import hash_texts
 from stream_calib.wire.avro.schemas import Node, to_millis
 from stream_calib.wire.avro.walking import TEXT, Place, Walk
 from stream_calib.wire.buffers import broken_texts, byte_rows, gather_texts, windows

@@ -1,0 +1,1 @@
+"""Ids, tables and raw scores in memory, a whole column at a time. It knows nothing of segments."""

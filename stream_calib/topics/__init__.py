@@ -1,0 +1,1 @@
+"""What an installation's own topics hold, and how it is committed."""

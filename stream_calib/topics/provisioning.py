@@ -1,0 +1,83 @@
+"""Makes a worker's topics, and refuses those whose settings would lose state."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from stream_calib.broker.cluster import Cluster
+from stream_calib.broker.topics import TopicSpec, ensure_topics
+from stream_calib.errors import StreamCalibError
+from stream_calib.topics.layout import MAX_RECORD_BYTES, Layout
+from stream_calib.topics.marks import read_marks
+
+_log = logging.getLogger(__name__)
+_KAFKA_DEFAULT_BYTES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the topics turned out to be."""
+
+    partitions: int
+    batch_bytes: int = _KAFKA_DEFAULT_BYTES
+    """The most that every topic, and the producer, takes at once."""
+    dead_letter_bytes: int = _KAFKA_DEFAULT_BYTES
+
+    @property
+    def value_bytes(self) -> int:
+        """Leaves room for what Kafka puts around a value."""
+        return self.batch_bytes - 500
+
+
+def provision(cluster: Cluster, layout: Layout) -> Shape:
+    cluster.connect()
+    absent = [topic for topic in layout.inputs if not cluster.places(topic)]
+    ensure_topics(cluster, [*map(layout.input_spec, absent), *layout.own_topics])
+    for topic in absent:
+        _log.warning("The source topic %s did not exist, and has been created empty.", topic)
+    written = layout.outputs + layout.internal
+    configs = {spec.name: cluster.topic_config(spec.name) for spec in written}
+    for spec in layout.internal:
+        for fault in unsafe_settings(spec, configs[spec.name]):
+            raise StreamCalibError(fault)
+    for spec in layout.outputs:
+        for risk in unsafe_settings(spec, configs[spec.name]):
+            _log.warning("%s", risk)
+    producer_limit = int(layout.settings.kafka.client.get("message.max.bytes", MAX_RECORD_BYTES))
+    limits = {
+        topic: min(int(config["max.message.bytes"]), producer_limit, MAX_RECORD_BYTES)
+        for topic, config in configs.items()
+    }
+    return Shape(
+        partitions=join_partitions(cluster, layout),
+        batch_bytes=min(*limits.values(), _KAFKA_DEFAULT_BYTES),
+        dead_letter_bytes=min(limits[layout.dead_letters], limits[layout.retry]),
+    )
+
+
+def unsafe_settings(spec: TopicSpec, actual: Mapping[str, str]) -> Iterator[str]:
+    for key in ("cleanup.policy", "retention.ms", "retention.bytes"):
+        if "cleanup.policy" in spec.config and spec.config.get(key, actual[key]) != actual[key]:
+            yield (
+                f"Topic {spec.name} has {key}={actual[key]}, under which Kafka would drop "
+                f"records that are still needed. Set it to {spec.config[key]}."
+            )
+
+
+def join_partitions(cluster: Cluster, layout: Layout) -> int:
+    """Customers are placed by this number, so it can never change."""
+    count = len(cluster.places(layout.shuffle))
+    first_count = read_marks(cluster, layout).partitions or count
+    for topic in (layout.shuffle, layout.changelog):
+        if (found := len(cluster.places(topic))) != first_count:
+            raise StreamCalibError(
+                f"Topic {topic} has {found} partitions, but customers are spread over "
+                f"{first_count}. That number cannot change: start over under a new `name`."
+            )
+    if count != layout.settings.join.partitions:
+        _log.warning(
+            "join.partitions is %d, but the internal topics were made with %d, which holds.",
+            layout.settings.join.partitions,
+            count,
+        )
+    return count

@@ -1,0 +1,170 @@
+"""The one place where outputs, state and offsets are committed, together or not at all."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import repeat
+from math import inf
+from operator import length_hint
+from typing import Any, NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, Message
+
+from stream_calib.broker.cluster import TIMEOUT_SECONDS, Cluster, Offsets, to_client
+from stream_calib.broker.faults import refusal
+from stream_calib.broker.timeouts import ends_within
+from stream_calib.errors import StreamCalibError, Unavailable
+from stream_calib.topics.layout import MAX_RECORD_BYTES
+
+Headers = list[tuple[str, Any]]
+ANY_PARTITION = -1
+
+
+class Aborted(Unavailable):
+    """Nothing of the transaction stands. Undo it in memory, and read its input again."""
+
+
+class Spoilt(Unavailable):
+    """These clients are of no more use. Make new ones, and go on from what is committed."""
+
+
+class Record(NamedTuple):
+    topic: str
+    value: bytes | None
+    key: bytes | None = None
+    partition: int = ANY_PARTITION
+    headers: Headers | None = None
+    on_delivery: Callable[[KafkaError | None, Message], None] | None = None
+
+
+class Bulk(NamedTuple):
+    """Many plain records for one topic, placed by key."""
+
+    topic: str
+    values: Sequence[bytes | None]
+    keys: Sequence[bytes]
+
+
+@dataclass
+class Writes:
+    records: list[Record] = field(default_factory=list)
+    bulks: list[Bulk] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.records or self.bulks)
+
+
+class Transactions:
+    """`on_wait` hears why a call must be repeated, and may raise to end the waiting."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        transactional_id: str,
+        batch_bytes: int,
+        on_wait: Callable[[str], None],
+    ) -> None:
+        self._on_wait = on_wait
+        self._producer = cluster.new_producer(
+            **{
+                "transactional.id": transactional_id,
+                # A dead worker's transaction holds all readers back for this long.
+                "transaction.timeout.ms": 10_000,
+                "message.max.bytes": MAX_RECORD_BYTES,
+                "batch.size": batch_bytes,
+                "queue.buffering.max.messages": 500_000,
+                "queue.buffering.max.kbytes": 128 * 1024,
+                "linger.ms": 100,  # Large batches cost less, and a commit does not wait for this.
+                # Back-to-back transactions often find the last one's markers still being written.
+                "retry.backoff.ms": 3,
+                "retry.backoff.max.ms": 25,
+            }
+        )
+        try:
+            self._persist(self._producer.init_transactions, patience=inf)
+        except KafkaException as failure:
+            error = failure.args[0]
+            raise refusal(error, f"use transactional.id {transactional_id}") or StreamCalibError(
+                f"Kafka would not start transactions for {transactional_id}: {error.str()}"
+            ) from None
+
+    def commit(self, writes: Writes, offsets: Offsets | None = None, member: Any = None) -> None:
+        """`member` is the consumer's group metadata, by which the broker fences a past owner."""
+        producer = self._producer
+        try:
+            producer.begin_transaction()
+            for record in writes.records:
+                self._produce(record)
+            for bulk in writes.bulks:
+                self._produce_bulk(bulk)
+            if offsets:
+                self._persist(self._send_offsets, to_client(offsets), member)
+            self._persist(producer.commit_transaction)
+        except KafkaException as failure:
+            raise self._abort(failure.args[0]) from None
+
+    def _send_offsets(self, *arguments: Any) -> None:
+        """librdkafka can overlook this call's timeout, for good, if a broker that is starting up
+        names no coordinator. So wait from outside. What is abandoned can never be committed.
+        """
+        send = partial(self._producer.send_offsets_to_transaction, *arguments)
+        deliver = partial(self._producer.flush, TIMEOUT_SECONDS)
+        if not ends_within(2 * TIMEOUT_SECONDS, send, meanwhile=deliver):
+            raise Spoilt("Kafka did not take a transaction's offsets in time.")
+
+    def _produce(self, record: Record) -> None:
+        options = {name: value for name, value in record._asdict().items() if value is not None}
+        while True:
+            try:
+                return self._producer.produce(**options)
+            except BufferError:
+                self._make_room()
+
+    def _produce_bulk(self, bulk: Bulk) -> None:
+        values, keys = iter(bulk.values), iter(bulk.keys)
+        while True:
+            try:  # No Python runs per record.
+                deque(map(self._producer.produce, repeat(bulk.topic), values, keys), maxlen=0)
+                return
+            except BufferError:
+                refused = len(bulk.values) - length_hint(values) - 1
+                self._produce(Record(bulk.topic, bulk.values[refused], bulk.keys[refused]))
+
+    def _make_room(self) -> None:
+        """Records that cannot be delivered time out with their transaction, so this ends."""
+        self._producer.flush(0.1)
+
+    def _persist(self, call: Callable[..., Any], *arguments: Any, patience: float = 20) -> None:
+        """Not for ever: a stage that does not poll holds up every rebalance of its group."""
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                call(*arguments, TIMEOUT_SECONDS)
+                return
+            except KafkaException as failure:
+                if not failure.args[0].retriable():
+                    raise
+                cause = f"Kafka does not answer a transaction: {failure.args[0].str()}"
+                if time.monotonic() > deadline:
+                    raise Spoilt(cause) from None
+                self._on_wait(cause)
+
+    def _abort(self, error: KafkaError) -> StreamCalibError:
+        if error.code() == KafkaError._STATE:  # `produce` hides the cause, which this call raises.
+            try:
+                self._producer.begin_transaction()
+            except KafkaException as failure:
+                error = failure.args[0]
+        outcome: StreamCalibError = Aborted(f"A transaction was aborted: {error.str()}")
+        try:
+            self._persist(self._producer.abort_transaction)
+        except KafkaException as failure:
+            outcome = Spoilt(f"A transaction failed: {failure.args[0].str()}")
+        if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
+            return StreamCalibError(
+                f"A record is too large: {error.str()}. Give the topics the max.message.bytes "
+                "that `stream-calib topics plan` lists, and start again."
+            )
+        return refusal(error, "write in a transaction") or outcome

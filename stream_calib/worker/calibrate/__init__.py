@@ -1,0 +1,1 @@
+"""The first stage, which calibrates scores and sends them on by customer."""

@@ -1,0 +1,112 @@
+"""Sorts the records of one input topic into accepted scores, opt-outs and dead letters."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from confluent_kafka import Message
+
+from stream_calib.columns import Hashes, Texts
+from stream_calib.events import Reason, Rejection, Scores
+from stream_calib.segments.calibrating import Calibrated, calibrate
+from stream_calib.segments.series import SeriesCalibrations, series_names
+from stream_calib.segments.validity import up_to
+from stream_calib.settings import Settings
+from stream_calib.store.hashing import hash_texts, mix
+from stream_calib.store.updates import Updates, suppression_updates
+from stream_calib.topics.dead_letters import DeadLetter
+from stream_calib.wire.schema_registry import SchemaRegistry
+from stream_calib.wire.sources import ScoreSource, SuppressionSource
+
+_NONE = np.empty(0, dtype=np.uint64)
+_MAY_BE_PUBLISHED = (Reason.NO_CALIBRATION, Reason.RETIRED)
+
+
+@dataclass
+class Screened:
+    scores: list[Calibrated] = field(default_factory=list)
+    opt_outs: list[Updates] = field(default_factory=list)
+    dead_letters: list[DeadLetter] = field(default_factory=list)
+    skipped_null: int = 0
+    skipped_where: int = 0
+
+    @property
+    def wholly_dead(self) -> int:
+        return sum(not len(each.accepted) for each in self.dead_letters)
+
+
+class Screen:
+    """Several sources may read one topic, each for its own events or fields."""
+
+    def __init__(self, topic: str, settings: Settings, registry: SchemaRegistry | None) -> None:
+        self._scores = [
+            (source.max_future, ScoreSource(source, registry))
+            for source in settings.sources
+            if source.topic == topic
+        ]
+        self._suppressions = [
+            (source.max_future, SuppressionSource(source, registry))
+            for source in settings.suppressions
+            if source.topic == topic
+        ]
+
+    def __call__(
+        self,
+        messages: list[Message],
+        accepted_before: Mapping[int, Hashes],
+        calibrations: Callable[[bool], SeriesCalibrations],
+        now: int,
+    ) -> Screened:
+        """`calibrations(True)` takes a fresh look at the registry."""
+        screened = Screened()
+        rejections: list[Rejection] = []
+        skips = []
+        for max_future, source in self._scores:
+            decoded = source.read(messages)
+            scores = _without(decoded.events, accepted_before)
+            known = calibrations(False)
+            result = calibrate(scores, known, now + max_future)
+            unknown = any(each.reason in _MAY_BE_PUBLISHED for each in result.rejections)
+            if unknown and (fresh := calibrations(True)) is not known:
+                result = calibrate(scores, fresh, now + max_future)
+            screened.scores.append(result)
+            rejections += decoded.rejections + result.rejections
+            skips.append((decoded.skipped_null, decoded.skipped_where))
+        for max_future, opt_out_source in self._suppressions:
+            opt_outs = opt_out_source.read(messages)
+            events, too_new = up_to(opt_outs.events, now + max_future)
+            screened.opt_outs.append(suppression_updates(events))
+            rejections += opt_outs.rejections + too_new
+            skips.append((opt_outs.skipped_null, opt_outs.skipped_where))
+        screened.skipped_null, screened.skipped_where = min(skips)
+
+        by_origin = defaultdict(list)
+        for rejection in rejections:
+            by_origin[rejection.origin].append(rejection)
+        hashes = calibrations(False).index.hashes
+        for origin, causes in sorted(by_origin.items()):
+            accepted = [accepted_before.get(origin, _NONE)]
+            for result in screened.scores:
+                start, stop = result.origin.searchsorted((origin, origin + 1))
+                if start < stop:
+                    rows = result.updates.take(slice(start, stop))
+                    accepted.append(score_hashes(rows.customer_id, hashes[rows.series]))
+            letter = DeadLetter.of(messages[origin], causes, np.concatenate(accepted))
+            screened.dead_letters.append(letter)
+        return screened
+
+
+def score_hashes(customer_id: Texts, series_hash: Hashes) -> Hashes:
+    return mix(hash_texts(customer_id)) ^ series_hash
+
+
+def _without(scores: Scores, accepted: Mapping[int, Hashes]) -> Scores:
+    if not accepted:
+        return scores
+    hashes = score_hashes(scores.customer_id, hash_texts(series_names(scores)))
+    wanted = np.ones(len(scores), dtype=np.bool_)
+    for origin, done in accepted.items():
+        rows = slice(*scores.origin.searchsorted((origin, origin + 1)))
+        wanted[rows] = ~np.isin(hashes[rows], done)
+    return scores.take(wanted)

@@ -1,0 +1,189 @@
+"""The first stage: input into calibrated scores, dead letters and parcels for the join."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+from itertools import groupby
+
+from confluent_kafka import Message
+
+from stream_calib.broker.cluster import Offsets, Place
+from stream_calib.columns import Hashes
+from stream_calib.errors import StreamCalibError
+from stream_calib.events import Reason
+from stream_calib.registry.versions import Version
+from stream_calib.segments.series import SeriesCalibrations
+from stream_calib.store.updates import Updates
+from stream_calib.topics.dead_letters import DeadLetter
+from stream_calib.topics.marks import registry_mark
+from stream_calib.topics.shuffle import parcels
+from stream_calib.topics.transactions import Bulk, Record, Writes
+from stream_calib.worker.calibrate.processing import Screen, Screened
+from stream_calib.worker.runtime.context import Context
+
+_ROWS_PER_BATCH, _BYTES_PER_BATCH = 40_000, 6_000_000
+_FIRST_BATCH = 500
+"""Until it is known how many scores a record holds."""
+_PAIRS_PER_PARCEL = 50_000
+"""A parcel is joined whole, so bound the segment records that it may give."""
+
+
+class CalibrateStage:
+    name = "calibrate"
+    is_busy = False
+
+    def __init__(self, context: Context) -> None:
+        self.most_messages = _FIRST_BATCH
+        self._context = context
+        self._screens = {
+            topic: Screen(topic, context.settings, context.schema_registry)
+            for topic in context.layout.inputs
+        }
+        self._output = context.writer("calibrated")
+        self._ready: list[Place] = []
+        self._pending: list[tuple[str, int, Screened]] = []
+        self._dead_in_a_row = 0
+        self._marked = self._marking = Version(0)
+        self._take_up(context.versions.current)
+
+    def open(self, offsets: Offsets) -> None:
+        self._ready += offsets
+
+    def take_ready(self) -> list[Place]:
+        ready, self._ready = self._ready, []
+        return ready
+
+    def drop(self, place: Place) -> None:
+        self._ready = [each for each in self._ready if each != place]
+
+    def prepare(self, messages: list[Message], writes: Writes) -> tuple[int, set[Place]]:
+        if not messages:
+            return 0, set()
+        size = sum(map(len, messages))
+        while size > _BYTES_PER_BATCH and len(messages) > 1:
+            messages = messages[: len(messages) // 2]
+            size = sum(map(len, messages))
+        for topic, records in _by_topic(messages).items():
+            if topic == self._context.layout.retry:
+                self._screen_again(records)
+            else:
+                self._screen(topic, records, {})
+        self._refuse_endless_dead_letters(len(messages))
+        rows = self._write(writes)
+        fullness = max(max(rows, len(messages)) / _ROWS_PER_BATCH, 1.25 * size / _BYTES_PER_BATCH)
+        self.most_messages = max(1, min(int(len(messages) / fullness), 8 * self.most_messages))
+        return len(messages), set()
+
+    def committed(self) -> None:
+        vitals = self._context.vitals
+        self._marked = self._marking if self._pending else self._marked
+        for topic, count, screened in self._pending:
+            vitals.read[topic] += count
+            vitals.skipped[topic, "null"] += screened.skipped_null
+            vitals.skipped[topic, "where"] += screened.skipped_where
+            vitals.count_input(count, len(screened.dead_letters))
+            for result in filter(lambda each: len(each.events), screened.scores):
+                events = result.events
+                vitals.scores.add(result.updates.series, events.raw_score, events.probability)
+                vitals.written["calibrated"] += len(events) if self._output else 0
+                vitals.event_age_seconds = (vitals.clock() - int(events.event_time.max())) / 1000
+            self._report(screened.dead_letters)
+            all_dead = screened.wholly_dead == count
+            self._dead_in_a_row = self._dead_in_a_row + count if all_dead else 0
+        self._pending = []
+
+    def undo(self) -> None:
+        self._pending = []
+
+    def close(self) -> None:
+        self._pending, self._ready = [], []
+        self.most_messages = _FIRST_BATCH
+
+    def _take_up(self, version: Version) -> None:
+        self._known = SeriesCalibrations(version, self._context.vitals.scores.index)
+        uses = Counter((i.model, i.target) for segment in version.segments for i in segment.inputs)
+        self._widest_fan_out = max(uses.values(), default=1)
+
+    def _calibrations(self, fresh: bool) -> SeriesCalibrations:
+        versions = self._context.versions
+        version = versions.look() if fresh else versions.current
+        if version is not self._known.version:
+            self._take_up(version)
+        return self._known
+
+    def _screen(self, topic: str, records: list[Message], accepted: dict[int, Hashes]) -> None:
+        now = self._context.clock()
+        screened = self._screens[topic](records, accepted, self._calibrations, now)
+        self._pending.append((topic, len(records), screened))
+
+    def _screen_again(self, records: list[Message]) -> None:
+        by_topic = defaultdict(list)
+        for letter in map(DeadLetter.read, records):
+            by_topic[letter.original.topic() or ""].append(letter)
+        for topic, letters in by_topic.items():
+            if topic in self._screens:
+                accepted = {
+                    n: each.accepted for n, each in enumerate(letters) if len(each.accepted)
+                }
+                self._screen(topic, [each.original for each in letters], accepted)
+            else:
+                cause = f"topic {topic} is no longer a source"
+                back = [replace(e, reason=Reason.UNDECODABLE.value, detail=cause) for e in letters]
+                retry = self._context.layout.retry
+                self._pending.append((retry, len(back), Screened(dead_letters=back)))
+
+    def _write(self, writes: Writes) -> int:
+        layout, shape = self._context.layout, self._context.shape
+        updates: list[Updates] = []
+        opt_outs: list[Updates] = []
+        for _, _, screened in self._pending:
+            for letter in screened.dead_letters:
+                writes.records.append(letter.record(layout.dead_letters, shape.dead_letter_bytes))
+            updates += [result.updates for result in screened.scores]
+            opt_outs += screened.opt_outs
+            for result in screened.scores:
+                if self._output and len(result.events):
+                    topic, writer = self._output
+                    keys = result.events.customer_id.tolist()
+                    writes.bulks.append(Bulk(topic, writer.encode(result.events), keys))
+        self._marking = self._known.version
+        if self._marking.number and self._marking is not self._marked:
+            writes.records.append(registry_mark(layout, self._marking))
+        # An opt-out may touch every segment.
+        self._shuffle(opt_outs, len(self._known.version.segments), writes)
+        self._shuffle(updates, self._widest_fan_out, writes)
+        return sum(map(len, updates + opt_outs))
+
+    def _shuffle(self, parts: list[Updates], fan_out: int, writes: Writes) -> None:
+        if any(map(len, parts)):
+            layout, shape = self._context.layout, self._context.shape
+            index, number = self._known.index, self._known.version.number
+            limits = max(1, _PAIRS_PER_PARCEL // max(1, fan_out)), shape.value_bytes
+            packed = parcels(Updates.concat(parts), index, number, shape.partitions, *limits)
+            writes.records += [Record(layout.shuffle, value, partition=at) for at, value in packed]
+
+    def _refuse_endless_dead_letters(self, count: int) -> None:
+        most = self._context.settings.worker.max_dead_letter_run
+        letters = [each for _, _, screened in self._pending for each in screened.dead_letters]
+        all_dead = sum(screened.wholly_dead for _, _, screened in self._pending) == count
+        if most and all_dead and self._dead_in_a_row + count > most:
+            raise StreamCalibError(
+                f"More than worker.max_dead_letter_run = {most} records in a row are bad, the last "
+                f"because {letters[-1].detail}. This batch stays unread: mend the cause, or raise "
+                "the setting, and start again."
+            )
+
+    def _report(self, letters: list[DeadLetter]) -> None:
+        vitals = self._context.vitals
+        examples = {letter.reason: letter for letter in letters}
+        for reason, count in Counter(letter.reason for letter in letters).items():
+            original, detail = examples[reason].original, examples[reason].detail
+            where = f"{original.topic()}[{original.partition()}] offset {original.offset()}"
+            vitals.dead_letters[reason] += count
+            vitals.problem(reason, f"Dead letter ({reason}) from {where}: {detail}", count)
+
+
+def _by_topic(messages: list[Message]) -> dict[str, list[Message]]:
+    by_topic: dict[str, list[Message]] = defaultdict(list)
+    for topic, run in groupby(messages, Message.topic):
+        by_topic[topic or ""] += run
+    return by_topic

@@ -1,0 +1,1 @@
+"""The second stage, which holds scores and keeps the segments up to date."""

@@ -1,0 +1,67 @@
+"""Reads changelogs back in slices, so that the group is polled and live partitions go on."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from stream_calib.broker.cluster import Cluster, Place
+from stream_calib.broker.log_reader import LogReader
+from stream_calib.segments.plan import Catalog
+from stream_calib.topics.changelog import Replay
+
+_ENTRIES_PER_SLICE = 64
+
+
+@dataclass(frozen=True)
+class Restore:
+    replay: Replay
+    start: int
+    end: int
+    began_at: int
+
+
+class Restorer:
+    def __init__(self, cluster: Cluster, topic: str, catalog: Catalog) -> None:
+        self.running: dict[int, Restore] = {}
+        self._cluster = cluster
+        self._topic = topic
+        self._catalog = catalog
+        self._reader: LogReader | None = None
+
+    def begin(self, partitions: list[int], now: int) -> None:
+        """Call this once the last owner's transaction has ended."""
+        places = [Place(self._topic, partition) for partition in partitions]
+        starts, ends = self._cluster.starts(places), self._cluster.ends(places)
+        self._reader = self._reader or LogReader(self._cluster)
+        self._reader.add(starts)
+        for place in places:
+            replay = Replay(place, self._catalog)
+            self.running[place.partition] = Restore(replay, starts[place], ends[place], now)
+
+    def advance(self) -> list[int]:
+        """Return the partitions that have been read to their end."""
+        if not self._reader:
+            return []
+        if len(self._finished()) < len(self.running):
+            by_partition = defaultdict(list)
+            for message in self._reader.poll(_ENTRIES_PER_SLICE, 0.02):
+                by_partition[message.partition() or 0].append(message)
+            for partition, messages in by_partition.items():
+                self.running[partition].replay.feed(messages)
+        return self._finished()
+
+    def share_done(self, partition: int) -> float:
+        restore = self.running[partition]
+        if not self._reader or restore.start == restore.end:
+            return 1.0
+        read = self._reader.reached(restore.replay.place) - restore.start
+        return min(max(read / (restore.end - restore.start), 0.0), 1.0)
+
+    def drop(self, partition: int) -> None:
+        if self._reader and (restore := self.running.pop(partition, None)):
+            self._reader.drop(restore.replay.place)
+            if not self.running:
+                self._reader.close()
+                self._reader = None
+
+    def _finished(self) -> list[int]:
+        return [partition for partition in self.running if self.share_done(partition) == 1]

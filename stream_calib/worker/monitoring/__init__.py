@@ -1,0 +1,1 @@
+"""Statistics, health checks, metrics and the log. Nothing here steers the work."""

@@ -1,0 +1,40 @@
+"""What the stages of one worker share."""
+
+from dataclasses import dataclass, field
+from threading import Event
+
+from stream_calib.broker.cluster import Cluster, Offsets
+from stream_calib.settings import Settings
+from stream_calib.times import Clock
+from stream_calib.topics.layout import Layout
+from stream_calib.topics.provisioning import Shape
+from stream_calib.wire.outputs import EventWriter
+from stream_calib.wire.schema_registry import SchemaRegistry
+from stream_calib.worker.monitoring.stats import Vitals
+from stream_calib.worker.runtime.registry_watcher import Versions
+
+
+@dataclass(frozen=True)
+class Context:
+    layout: Layout
+    cluster: Cluster
+    shape: Shape
+    versions: Versions
+    schema_registry: SchemaRegistry | None
+    vitals: Vitals
+    clock: Clock
+    hurry: Event = field(default_factory=Event)
+    """Set while someone waits for the group to go idle and input is drained: skip the timers."""
+    superseded: Offsets = field(default_factory=dict)
+    """Where each changelog partition may be purged up to."""
+
+    @property
+    def settings(self) -> Settings:
+        return self.layout.settings
+
+    def writer(self, kind: str) -> tuple[str, EventWriter] | None:
+        """The topic and the encoder of an output; None if it is switched off."""
+        topic = self.settings.output_topic(kind)
+        if topic is None:
+            return None
+        return topic, EventWriter(kind, topic, self.settings.output.format, self.schema_registry)

@@ -1,0 +1,41 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stream_calib.columns import strings, texts
+from stream_calib.store import index
+from stream_calib.store.hashing import hash_texts
+from stream_calib.store.index import KeyIndex, TextIndex
+
+NAMES = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=20)
+
+
+@given(st.lists(st.lists(NAMES, min_size=1, max_size=40), max_size=4))
+def test_a_text_keeps_its_number_whatever_its_batch(batches):
+    known, numbers = TextIndex(), {}
+    for batch in batches:
+        assert (known.find(texts(batch)) > 0).tolist() == [name in numbers for name in batch]
+        added = known.add(texts(batch))
+        assert [numbers.setdefault(*each) for each in zip(batch, added, strict=True)] == list(added)
+        assert strings(known.texts(added)) == batch
+    assert len(set(numbers.values())) == len(numbers) == len(known) - 1
+
+
+def test_texts_with_one_hash_stay_apart(monkeypatch):
+    monkeypatch.setattr(index, "hash_words", lambda words: np.full(len(words), 7, np.uint64))
+    known, names = TextIndex(), ["a", "b", "a much longer one", "a"]
+    numbers = known.add(texts(names))
+    assert strings(known.texts(numbers)) == names
+    assert known.find(texts(["b", "c"])).tolist() == [numbers[1], 0]
+
+
+def test_many_keys_through_many_growths():
+    keys = np.random.default_rng(1).permutation(300_000).astype(np.uint64) << np.uint64(32)
+    known = KeyIndex()
+    numbers = np.concatenate([known.add(part) for part in np.array_split(keys[:200_000], 9)])
+    assert (known.keys[numbers] == keys[:200_000]).all()
+    assert (known.find(keys) == np.append(numbers, np.zeros(100_000))).all()
+
+
+def test_a_hash_ignores_the_width_of_its_column():
+    assert hash_texts(texts(["c1"]))[0] == hash_texts(texts(["c1", "x" * 200]))[0]

@@ -1,0 +1,78 @@
+"""`format-1/` holds the topics of a made-up installation that was stopped with parcels unjoined.
+
+Every later release must go on from them. Never make that file anew: add one for a new format.
+"""
+
+import gzip
+import json
+from base64 import b64decode
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from stream_calib.broker.cluster import Place
+from stream_calib.columns import texts
+from stream_calib.errors import StreamCalibError
+from stream_calib.segments.series import new_series_index
+from stream_calib.store.hashing import hash_texts
+from stream_calib.store.updates import Updates
+from stream_calib.topics.serde import unpack
+from stream_calib.topics.shuffle import Parcel, parcels
+from tests.simulation.world import World
+from tests.support.oracle import Oracle
+from tests.support.promises import fold, history_faults, segment_faults
+
+
+def test_a_worker_goes_on_from_format_1():
+    path = Path(__file__).with_name("format-1") / "installation.json.gz"
+    stored = json.loads(gzip.decompress(path.read_bytes()))
+    world = World(0, join={"partitions": 2}, registries=stored["registries"])
+    world.now = stored["now"]
+    for name, records in stored["logs"].items():
+        topic, partition = name.split("/")
+        for key, value in ([part and b64decode(part) for part in each] for each in records):
+            world.kafka.append(Place(topic, int(partition)), key=key, value=value)
+    world.kafka.offsets["sim.join"] = dict.fromkeys(world.kafka.places("sim.shuffle"), 0)
+    before = fold(world.output("segments"))
+
+    world.settle()
+
+    records, oracle = world.output("segments"), Oracle(stored["registries"][-1])
+    assert fold(records) != before
+    assert not segment_faults(
+        fold(records), oracle, stored["events"], stored["opt_outs"], world.now
+    )
+    assert not history_faults(records, world.output("membership"))
+
+
+def test_the_hash_that_places_customers_never_changes():
+    assert hash_texts(texts(["c1", "a customer id of three words"])).tolist() == [
+        8145487469910678105,
+        14102820576217358399,
+    ]
+
+
+@pytest.mark.parametrize(("value", "cause"), [(b"\x02", "of format 2"), (b"\x01\xc1", "damaged")])
+def test_a_later_format_and_a_damaged_record_are_named(value, cause):
+    with pytest.raises(StreamCalibError, match=cause):
+        unpack(Parcel, value, "shuffle")
+
+
+def test_parcels_keep_to_their_size_and_keep_classes_together():
+    index = new_series_index()
+    series = index.add(texts("abcd"))
+    widths = np.random.default_rng(1).choice([0, 3], 2000)
+    rows = np.maximum(widths, 1)
+    updates = Updates(
+        customer_id=texts(f"c{n}" for n in range(2000)).repeat(rows),
+        series=np.concatenate([series[1:] if width else series[:1] for width in widths]),
+        event_time=np.arange(2000).repeat(rows),
+        score=np.zeros(rows.sum()),
+        class_count=widths.repeat(rows),
+    )
+    values = [value for _, value in parcels(updates, index, 1, 3, 1000, 2000)]
+    assert max(map(len, values)) <= 2000
+    times = [unpack(Parcel, value, None).event_time for value in values]
+    assert sum(map(len, times)) == len(updates)
+    assert sum(len(set(each)) for each in times) == 2000

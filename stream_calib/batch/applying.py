@@ -24,7 +24,7 @@ _TABLES = {
 
 
 @dataclass
-class Summary:
+class ApplySummary:
     calibrated: int = 0
     segment_records: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
@@ -33,7 +33,7 @@ class Summary:
 
 
 class NothingUsable(Exception):
-    def __init__(self, summary: Summary) -> None:
+    def __init__(self, summary: ApplySummary) -> None:
         self.summary = summary
 
 
@@ -49,11 +49,11 @@ def add_suppressions(job: Job, path: Path, options: ReadOptions) -> int:
 
 def apply_file(
     job: Job, path: Path, options: ReadOptions, out: Path, show: Callable[[float], None]
-) -> Summary:
+) -> ApplySummary:
     """Write all three tables or, on any failure, none."""
     if path.resolve() in [(out / name).resolve() for name in _TABLES]:
         raise UsageError(f"{path} would be overwritten. Name another folder with --out.")
-    summary = Summary()
+    summary = ApplySummary()
     with ExitStack() as stack:
         calibrated, segments, rejected = (
             stack.enter_context(TableWriter(out / name, names)) for name, names in _TABLES.items()

@@ -14,7 +14,7 @@ from stream_calib.segments.evaluating import Combined, evaluate
 from stream_calib.segments.plan import Catalog, Plan, is_ranked
 from stream_calib.segments.validity import up_to
 from stream_calib.store.arrays import distinct
-from stream_calib.store.scores import Holdings
+from stream_calib.store.scores import ScoreStore
 from stream_calib.store.table import customer_of, item_of
 from stream_calib.store.updates import suppression_updates
 
@@ -24,7 +24,7 @@ _SLICE = 1 << 16
 class Job:
     def __init__(self, version: Version, now: int, max_future: int, retention: int | None) -> None:
         self._plan = Plan(version, Catalog(), retention)
-        self._holdings = Holdings()
+        self._store = ScoreStore()
         self._now = now
         self._latest = now + max_future
 
@@ -35,8 +35,8 @@ class Job:
         if result.updates.class_count.any():  # A class is calibrated with all of its event.
             used = result.updates
         if len(used):
-            self._holdings.merge_scores(self._holdings.customers.add(used.customer_id), used)
-            self._holdings.scores.commit()
+            self._store.merge_scores(self._store.customers.add(used.customer_id), used)
+            self._store.scores.commit()
         return result
 
     def add_suppressions(self, events: Suppressions) -> int:
@@ -44,15 +44,13 @@ class Job:
         events, too_new = up_to(events, self._latest)
         if len(events):
             updates = suppression_updates(events)
-            self._holdings.merge_opt_outs(
-                self._holdings.customers.add(updates.customer_id), updates
-            )
-            self._holdings.scores.commit()
+            self._store.merge_opt_outs(self._store.customers.add(updates.customer_id), updates)
+            self._store.scores.commit()
         return len(too_new)
 
     def segment_records(self) -> Iterator[SegmentScores]:
         """What the segments topic would hold: by segment, and then by rank."""
-        plan, keys = self._plan, self._holdings.scores.keys
+        plan, keys = self._plan, self._store.scores.keys
         series = item_of(keys).astype(np.min_scalar_type(len(plan.catalog.series)))
         by_series = series.argsort(kind="stable")
         ends = np.bincount(series, minlength=len(plan.catalog.series)).cumsum()
@@ -69,7 +67,7 @@ class Job:
             [each.probability for _, each in self._evaluated(segment, customers)]
         )
         customers, probability = customers[probability >= 0], probability[probability >= 0]
-        order = rank_order(probability, self._holdings.customers.hashes.take(customers))
+        order = rank_order(probability, self._store.customers.hashes.take(customers))
         if is_ranked(segment):
             members = wanted_size(segment, len(order))
         else:
@@ -77,10 +75,10 @@ class Job:
         emitted = customers.take(order if segment.emit == "all" else order[:members])
         for start, found in self._evaluated(segment, emitted):
             is_member = start + np.arange(len(found)) < members
-            yield found.records(self._plan, self._holdings, is_member)
+            yield found.records(self._plan, self._store, is_member)
 
     def _evaluated(self, segment: Segment, customers: Ints) -> Iterator[tuple[int, Combined]]:
         for start in range(0, len(customers), _SLICE):
             some = customers[start : start + _SLICE]
             number = np.full(len(some), self._plan.numbers[segment.name])
-            yield start, evaluate(self._plan, self._holdings, some, number, self._now)
+            yield start, evaluate(self._plan, self._store, some, number, self._now)

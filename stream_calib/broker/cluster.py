@@ -11,8 +11,8 @@ from confluent_kafka import (
     KafkaError,
     KafkaException,
     Producer,
-    TopicPartition,
 )
+from confluent_kafka import TopicPartition as ClientPartition
 from confluent_kafka.admin import ConfigResource, OffsetSpec  # type: ignore[attr-defined]
 
 from stream_calib.broker import clients
@@ -25,7 +25,7 @@ TIMEOUT_SECONDS = 5.0
 _EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 
 
-class Place(NamedTuple):
+class TopicPartition(NamedTuple):
     topic: str
     partition: int
 
@@ -33,22 +33,26 @@ class Place(NamedTuple):
         return f"{self.topic}[{self.partition}]"
 
 
-Offsets = dict[Place, int]
+Offsets = dict[TopicPartition, int]
 
 
-def to_client(offsets: Mapping[Place, int]) -> list[TopicPartition]:
-    return [TopicPartition(*place, offset) for place, offset in offsets.items()]
+def to_client(offsets: Mapping[TopicPartition, int]) -> list[ClientPartition]:
+    return [ClientPartition(*tp, offset) for tp, offset in offsets.items()]
 
 
-def from_client(partitions: Iterable[TopicPartition]) -> Offsets:
+def from_client(partitions: Iterable[ClientPartition]) -> Offsets:
     """Keep the real offsets: the client spells "none" as a negative one."""
-    return {Place(at.topic, at.partition): at.offset for at in partitions if at.offset >= 0}
+    return {
+        TopicPartition(at.topic, at.partition): at.offset for at in partitions if at.offset >= 0
+    }
 
 
-def committed_offsets(consumer: Consumer, group: str, places: Collection[Place]) -> Offsets:
+def committed_offsets(
+    consumer: Consumer, group: str, partitions: Collection[TopicPartition]
+) -> Offsets:
     """A `read_committed` consumer waits for any transaction that holds one of them to end."""
     doing = f"read the offsets of group {group}"
-    asked = [TopicPartition(*place) for place in places]
+    asked = [ClientPartition(*tp) for tp in partitions]
     try:
         found = consumer.committed(asked, TIMEOUT_SECONDS) if asked else []
     except KafkaException as failure:
@@ -65,7 +69,7 @@ class Cluster:
     def __init__(self, kafka: KafkaSettings, name: str = "stream-calib") -> None:
         self.kafka = kafka
         self._name = name
-        self._onlookers: dict[str, Consumer] = {}
+        self._offset_readers: dict[str, Consumer] = {}
         self._errors: dict[int, KafkaError] = {}
         errors = self._errors
         self.admin = clients.new_admin(kafka, error_cb=lambda e: errors.update({e.code(): e}))
@@ -79,9 +83,9 @@ class Cluster:
     def new_reader(self, **defaults: Any) -> Consumer:
         return clients.new_reader(self.kafka, f"{self._name}.reader", **defaults)
 
-    def connect(self, patience_seconds: float = 10.0) -> None:
+    def connect(self, timeout_seconds: float = 10.0) -> None:
         """Return once a broker answers; refused credentials end the wait at once."""
-        deadline = time.monotonic() + patience_seconds
+        deadline = time.monotonic() + timeout_seconds
         self._errors.clear()
         while True:
             try:
@@ -99,7 +103,7 @@ class Cluster:
                         "Check kafka.bootstrap_servers, and that the broker is up."
                     ) from None
 
-    def places(self, topic: str) -> list[Place]:
+    def partitions(self, topic: str) -> list[TopicPartition]:
         """The topic's partitions; none if it does not exist."""
         self.admin.poll(0)
         try:
@@ -108,7 +112,9 @@ class Cluster:
             raise explained(failure.args[0], f"describe topic {topic}") from None
         if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
             raise explained(found.error, f"describe topic {topic}")
-        return [Place(topic, partition) for partition in sorted(found.partitions)]
+        return [TopicPartition(topic, partition) for partition in sorted(found.partitions)]
+
+    places = partitions  # The name by which the soak still calls it.
 
     def topic_config(self, topic: str) -> dict[str, str]:
         (answer,) = self.admin.describe_configs(
@@ -117,25 +123,25 @@ class Cluster:
         entries = self.wait(answer, f"describe the settings of topic {topic}")
         return {name: entry.value for name, entry in entries.items()}
 
-    def starts(self, places: Collection[Place]) -> Offsets:
-        return self._offsets(places, _EARLIEST, IsolationLevel.READ_UNCOMMITTED)
+    def starts(self, partitions: Collection[TopicPartition]) -> Offsets:
+        return self._offsets(partitions, _EARLIEST, IsolationLevel.READ_UNCOMMITTED)
 
-    def ends(self, places: Collection[Place]) -> Offsets:
+    def ends(self, partitions: Collection[TopicPartition]) -> Offsets:
         """High watermarks: past everything committed, even behind an open transaction."""
-        return self._offsets(places, _LATEST, IsolationLevel.READ_UNCOMMITTED)
+        return self._offsets(partitions, _LATEST, IsolationLevel.READ_UNCOMMITTED)
 
-    def stable_ends(self, places: Collection[Place]) -> Offsets:
-        return self._offsets(places, _LATEST, IsolationLevel.READ_COMMITTED)
+    def stable_ends(self, partitions: Collection[TopicPartition]) -> Offsets:
+        return self._offsets(partitions, _LATEST, IsolationLevel.READ_COMMITTED)
 
-    def group_offsets(self, group: str, places: Collection[Place]) -> Offsets:
+    def group_offsets(self, group: str, partitions: Collection[TopicPartition]) -> Offsets:
         """Asks a consumer that never joins: librdkafka's admin call for this crashes the process
         when the group's coordinator has moved (its issue 5040).
         """
-        if group not in self._onlookers:
+        if group not in self._offset_readers:
             unwaiting = {"isolation.level": "read_uncommitted"}
-            self._onlookers[group] = self.new_consumer(group, **unwaiting)
-        self._onlookers[group].poll(0)
-        return committed_offsets(self._onlookers[group], group, places)
+            self._offset_readers[group] = self.new_consumer(group, **unwaiting)
+        self._offset_readers[group].poll(0)
+        return committed_offsets(self._offset_readers[group], group, partitions)
 
     def purge(self, before: Offsets) -> None:
         answers = self.admin.delete_records(to_client(before), request_timeout=TIMEOUT_SECONDS)
@@ -150,19 +156,23 @@ class Cluster:
         except TimeoutError:
             raise Unavailable(f"Kafka could not {doing}: no answer in time.") from None
 
-    def _offsets(self, places: Collection[Place], spec: Any, isolation: IsolationLevel) -> Offsets:
-        if not places:
+    def _offsets(
+        self, partitions: Collection[TopicPartition], spec: Any, isolation: IsolationLevel
+    ) -> Offsets:
+        if not partitions:
             return {}
         answers = self.admin.list_offsets(
-            {TopicPartition(*place): spec for place in places},
+            {ClientPartition(*tp): spec for tp in partitions},
             isolation_level=isolation,
             request_timeout=TIMEOUT_SECONDS,
         )
         offsets = {
-            Place(at.topic, at.partition): self.wait(answer, f"find the ends of {at.topic}").offset
+            TopicPartition(at.topic, at.partition): self.wait(
+                answer, f"find the ends of {at.topic}"
+            ).offset
             for at, answer in answers.items()
         }
-        for place, offset in offsets.items():
+        for tp, offset in offsets.items():
             if offset < 0:  # The client's answer when a connection breaks in mid-request.
-                raise Unavailable(f"Kafka could not find the ends of {place.topic}.")
+                raise Unavailable(f"Kafka could not find the ends of {tp.topic}.")
         return offsets

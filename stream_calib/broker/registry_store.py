@@ -14,7 +14,7 @@ from uuid import uuid4
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
-from stream_calib.broker.cluster import TIMEOUT_SECONDS, Cluster, Place
+from stream_calib.broker.cluster import TIMEOUT_SECONDS, Cluster, TopicPartition
 from stream_calib.broker.faults import explained, refusal
 from stream_calib.broker.log_reader import LogReader
 from stream_calib.broker.topics import TopicSpec, ensure_topics
@@ -55,7 +55,7 @@ class KafkaStore:
     def __init__(self, kafka: KafkaSettings, topic: str) -> None:
         self.location = f"{KAFKA_SCHEME}{topic}"
         self._cluster = Cluster(kafka)
-        self._place = Place(topic, 0)
+        self._tp = TopicPartition(topic, 0)
         self._connected = False
         self._exists = False
         self._read_up_to = 0
@@ -84,7 +84,7 @@ class KafkaStore:
     def claim(self, number: int, blob: bytes) -> bool:
         if number <= self.newest():
             return False
-        ensure_topics(self._cluster, [registry_topic(self._place.topic)])
+        ensure_topics(self._cluster, [registry_topic(self._tp.topic)])
         self._require_endless_retention()
         offset = self._append(f"{number}/{uuid4().hex}", blob)
         deadline = time.monotonic() + TIMEOUT_SECONDS
@@ -112,19 +112,19 @@ class KafkaStore:
         if not self._connected:
             self._cluster.connect(TIMEOUT_SECONDS)
             self._connected = True
-        self._exists = self._exists or bool(self._cluster.places(self._place.topic))
+        self._exists = self._exists or bool(self._cluster.partitions(self._tp.topic))
         try:
             self._cluster.admin.poll(0)
-            return self._cluster.ends([self._place])[self._place] if self._exists else 0
+            return self._cluster.ends([self._tp])[self._tp] if self._exists else 0
         except Unavailable:
             self._exists = False
             raise
 
     def _records(self, start: int, end: int) -> Iterator[Message]:
         with closing(LogReader(self._cluster)) as reader:
-            reader.add({self._place: start})
+            reader.add({self._tp: start})
             deadline = time.monotonic() + TIMEOUT_SECONDS
-            while not reader.has_reached({self._place: end}):
+            while not reader.has_reached({self._tp: end}):
                 if messages := reader.poll(100, 0.1):
                     yield from messages
                     deadline = time.monotonic() + TIMEOUT_SECONDS
@@ -149,13 +149,13 @@ class KafkaStore:
     def _require_endless_retention(self) -> None:
         config: dict[str, str] = {}
         with suppress(StreamCalibError):  # a publisher need not have the right to look
-            config = self._cluster.topic_config(self._place.topic)
+            config = self._cluster.topic_config(self._tp.topic)
         limited = [
             key for key in ("retention.ms", "retention.bytes") if int(config.get(key, -1)) > 0
         ]
         if limited and "delete" in config.get("cleanup.policy", ""):
             raise StreamCalibError(
-                f"Topic {self._place.topic} has {limited[0]}={config[limited[0]]}, so Kafka would "
+                f"Topic {self._tp.topic} has {limited[0]}={config[limited[0]]}, so Kafka would "
                 "delete the registry's versions. Set it to -1."
             )
 
@@ -169,10 +169,10 @@ class KafkaStore:
             }
         )
         reports: list[tuple[KafkaError | None, Message]] = []
-        doing = f"write to topic {self._place.topic}"
+        doing = f"write to topic {self._tp.topic}"
         try:
             producer.produce(
-                self._place.topic, blob, key, 0, on_delivery=lambda *report: reports.append(report)
+                self._tp.topic, blob, key, 0, on_delivery=lambda *report: reports.append(report)
             )
             producer.flush(patience + 1)
         except KafkaException as failure:
@@ -185,7 +185,7 @@ class KafkaStore:
         if error is None:
             return message.offset() or 0
         if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
-            raise self._too_large(blob, f"max.message.bytes of topic {self._place.topic}")
+            raise self._too_large(blob, f"max.message.bytes of topic {self._tp.topic}")
         raise refusal(error, doing) or self._in_doubt(error.str())
 
     def _too_large(self, blob: bytes, setting: str) -> StreamCalibError:

@@ -5,7 +5,7 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 
 
-def ends_within(
+def finishes_within(
     seconds: float, call: Callable[[], object], meanwhile: Callable[[], object] = lambda: None
 ) -> bool:
     """Return whether the call has ended, and raise what it raised. If not, it is left to run."""

@@ -23,7 +23,7 @@ class TopicSpec:
 def ensure_topics(kafka: KafkaSettings | Cluster, specs: Sequence[TopicSpec]) -> None:
     cluster = kafka if isinstance(kafka, Cluster) else Cluster(kafka)
     cluster.connect()
-    missing = [spec for spec in specs if not cluster.places(spec.name)]
+    missing = [spec for spec in specs if not cluster.partitions(spec.name)]
     if missing:
         _create(cluster, missing)
     for spec in specs:  # Another worker may have created one a moment ago.
@@ -56,7 +56,7 @@ def _await_leaders(cluster: Cluster, topic: str) -> None:
     deadline = time.monotonic() + 4 * TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         try:
-            if cluster.ends(cluster.places(topic)):
+            if cluster.ends(cluster.partitions(topic)):
                 return
         except Unavailable:
             pass

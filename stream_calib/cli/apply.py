@@ -19,7 +19,7 @@ from stream_calib.errors import StreamCalibError
 from stream_calib.files.options import ReadOptions
 
 if TYPE_CHECKING:
-    from stream_calib.batch.applying import Summary
+    from stream_calib.batch.applying import ApplySummary
 
 app = typer.Typer()
 
@@ -76,7 +76,7 @@ def apply(
     )
 
 
-def _causes(summary: "Summary") -> list[str]:
+def _causes(summary: "ApplySummary") -> list[str]:
     return [
         f"{summary.rejected[reason]:,} as {reason} (line {first.origin}: {first.detail})"
         for reason, first in summary.examples.items()

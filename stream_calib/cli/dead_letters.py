@@ -13,7 +13,7 @@ from stream_calib.cli.registry_access import settings_for_command
 
 if TYPE_CHECKING:
     from stream_calib.broker.cluster import Cluster
-    from stream_calib.topics.layout import Layout
+    from stream_calib.topics.layout import TopicLayout
 
 app = typer.Typer(help="Events that could not be used.", no_args_is_help=True)
 
@@ -68,9 +68,9 @@ def replay(config: Config = DEFAULT_CONFIG) -> None:
         )
 
 
-def _installation(config: Path) -> tuple["Cluster", "Layout"]:
+def _installation(config: Path) -> tuple["Cluster", "TopicLayout"]:
     from stream_calib.broker.cluster import Cluster
-    from stream_calib.topics.layout import Layout
+    from stream_calib.topics.layout import TopicLayout
 
     settings = settings_for_command(config, None)
-    return Cluster(settings.kafka), Layout(settings)
+    return Cluster(settings.kafka), TopicLayout(settings)

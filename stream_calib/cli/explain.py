@@ -12,7 +12,7 @@ from stream_calib.cli.registry_access import settings_for_command
 from stream_calib.times import format_time, wall_clock
 
 if TYPE_CHECKING:
-    from stream_calib.operations.explaining import Explanation, Input, Score
+    from stream_calib.operations.explaining import Explanation, HeldScore, InputExplanation
 
 app = typer.Typer()
 
@@ -61,7 +61,7 @@ def _lines(found: "Explanation") -> list[str]:
     return lines
 
 
-def _input(each: "Input") -> str:
+def _input(each: "InputExplanation") -> str:
     parts = []
     if each.score:
         parts.append(
@@ -74,12 +74,12 @@ def _input(each: "Input") -> str:
     return f"{each.name}: {', '.join(parts)}"
 
 
-def _score(score: "Score") -> str:
+def _score(score: "HeldScore") -> str:
     when = format_time(score.event_time)
     return f"raw {score.raw_score:.4g} (version {score.model_version}, {when})"
 
 
-def _calibration(score: "Score") -> str:
+def _calibration(score: "HeldScore") -> str:
     keys = score.calibration or {}
     numbers = ", ".join(f"{k} {v:.4g}" for k, v in keys.items() if isinstance(v, float))
     return f"by {keys.get('method')}" + (f" ({numbers})" if numbers else "")

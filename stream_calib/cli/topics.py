@@ -93,15 +93,15 @@ def plan(
     """List the topics, their settings, and the access rights that a worker needs."""
     from dataclasses import asdict
 
-    from stream_calib.topics.layout import Layout
+    from stream_calib.topics.layout import TopicLayout
 
-    layout = Layout(settings_for_command(config, registry))
+    layout = TopicLayout(settings_for_command(config, registry))
     if as_json:
         whole = {
             "topics": [asdict(spec) for spec in layout.own_topics],
             "sources": layout.inputs,
             "groups": [layout.group(stage) for stage in layout.topics_read],
-            "rights": [right._asdict() for right in layout.rights],
+            "rights": [acl._asdict() for acl in layout.acls],
         }
         print(json.dumps(whole, indent=2))
         return
@@ -111,5 +111,5 @@ def plan(
     ]
     print_table(("topic", "partitions", "settings"), rows, title="Topics", right=["partitions"])
     print()
-    rights = [(*right[:3], ", ".join(right.operations)) for right in layout.rights]
-    print_table(("resource", "name", "pattern", "operations"), rights, title="Rights of a worker")
+    acls = [(*acl[:3], ", ".join(acl.operations)) for acl in layout.acls]
+    print_table(("resource", "name", "pattern", "operations"), acls, title="Rights of a worker")

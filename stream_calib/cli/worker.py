@@ -77,9 +77,9 @@ def resume(
     From earliest, nothing more is missed, but scores that were read before appear twice on the
     calibrated topic. From latest, none is doubled, but unread ones are skipped.
     """
-    from stream_calib.operations.resuming import mend_offsets
+    from stream_calib.operations.resuming import reset_lost_offsets
 
-    moved = mend_offsets(settings_for_command(config, None), latest=start is Start.LATEST)
-    for place, offset in sorted(moved.items()):
-        print(f"{place} goes on at offset {offset}.")
+    moved = reset_lost_offsets(settings_for_command(config, None), latest=start is Start.LATEST)
+    for tp, offset in sorted(moved.items()):
+        print(f"{tp} goes on at offset {offset}.")
     note("Start the workers again." if moved else "All offsets are sound. Nothing was changed.")

@@ -11,7 +11,7 @@ import tomli_w
 from stream_calib.columns import strings
 from stream_calib.errors import UsageError
 from stream_calib.files.cells import CellReader
-from stream_calib.files.headers import Layout, Unreadable
+from stream_calib.files.headers import FileLayout, Unreadable
 from stream_calib.files.options import DEFAULT_OPTIONS, ReadOptions
 from stream_calib.files.tables import read_table, reading
 from stream_calib.registry.checks import MAX_CALIBRATIONS, MAX_SEGMENTS
@@ -26,7 +26,7 @@ _KINDS: dict[str, Callable[[Mapping[str, Any]], Calibration | Segment]] = {
     "calibrations": Calibration.from_dict,
     "segments": Segment.from_dict,
 }
-_PRIORS = Layout(
+_PRIORS = FileLayout(
     ("model", "model_version"),
     optional=("target", "sampled_rate", "threshold", "status"),
     one_of=("original_rate", "negative_keep_rate", "positive_weight"),

@@ -16,7 +16,7 @@ class Unreadable(UsageError):
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
     """The columns of one kind of file."""
 
     required: tuple[str, ...]
@@ -37,7 +37,7 @@ def plain(heading: str) -> str:
 class Headings:
     """Matches a layout, under the user's column mapping, to the headings that a file has."""
 
-    def __init__(self, layout: Layout, options: ReadOptions, *, with_maps: bool = True) -> None:
+    def __init__(self, layout: FileLayout, options: ReadOptions, *, with_maps: bool = True) -> None:
         self.layout = layout
         self._options = options
         self.theirs = {

@@ -15,29 +15,29 @@ from stream_calib.columns import Bools, Columns, Floats, Ints, Texts
 from stream_calib.events import Outcomes, Reason, Rejection, Scores, Suppressions
 from stream_calib.files.blocks import Block
 from stream_calib.files.cells import CellReader
-from stream_calib.files.headers import Layout
+from stream_calib.files.headers import FileLayout
 from stream_calib.files.maps import has_map, spread
 from stream_calib.files.options import DEFAULT_OPTIONS, ReadOptions
 from stream_calib.files.tables import read_table
 
 _MAPS = ("scores", "class_scores")
 _ANY_SCORE = ("score", *_MAPS, "raw_score")
-_SCORES = Layout(
+_SCORES = FileLayout(
     ("customer_id", "model", "model_version", "event_time"),
     optional=("target", "probability"),
     one_of=_ANY_SCORE,
     maps=_MAPS,
 )
-_LABELLED = Layout(
+_LABELLED = FileLayout(
     ("model", "model_version", "label"),
     optional=("customer_id", "target", "event_time", "weight", "probability", "threshold"),
     one_of=("score", "class_scores", "raw_score"),
     maps=("class_scores",),
 )
-_UNLABELLED = Layout(_SCORES.required, (*_SCORES.optional, "threshold"), _ANY_SCORE, _MAPS)
-_OUTCOMES = Layout(("customer_id", "event_time"), optional=("model", "target"))
-_REVENUE = Layout(("segment", "customer_id", "event_time", "revenue"))
-_SUPPRESSIONS = Layout(("customer_id", "action", "event_time"))
+_UNLABELLED = FileLayout(_SCORES.required, (*_SCORES.optional, "threshold"), _ANY_SCORE, _MAPS)
+_OUTCOMES = FileLayout(("customer_id", "event_time"), optional=("model", "target"))
+_REVENUE = FileLayout(("segment", "customer_id", "event_time", "revenue"))
+_SUPPRESSIONS = FileLayout(("customer_id", "action", "event_time"))
 
 _LABELS = {b"0": 0, b"1": 1, b"false": 0, b"true": 1, b"no": 0, b"yes": 1}
 _LABELS |= {b"n": 0, b"y": 1, b"f": 0, b"t": 1}
@@ -205,7 +205,9 @@ def _judgement(block: Block, cells: CellReader) -> list[Floats]:
     ]
 
 
-def _scores(block: Block, cells: CellReader, layout: Layout) -> tuple[Scores, Ints | Bools | slice]:
+def _scores(
+    block: Block, cells: CellReader, layout: FileLayout
+) -> tuple[Scores, Ints | Bools | slice]:
     """The scores of the rows that pass, and the block's row for each. Make other checks first."""
     if "raw_score" in block.cells:
         score = block.column("score")

@@ -17,7 +17,7 @@ from stream_calib.errors import UsageError
 from stream_calib.files.avro import read_avro
 from stream_calib.files.blocks import Block, as_cells
 from stream_calib.files.delimited import read_delimited
-from stream_calib.files.headers import Headings, Layout, Unreadable
+from stream_calib.files.headers import FileLayout, Headings, Unreadable
 from stream_calib.files.json_lines import read_json_lines
 from stream_calib.files.options import ReadOptions
 from stream_calib.files.parquet import read_parquet
@@ -50,7 +50,7 @@ def reading(path: Path, encoding: str | None = None) -> Iterator[None]:
         raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from None
 
 
-def read_table(path: Path, layout: Layout, options: ReadOptions) -> Iterator[Block]:
+def read_table(path: Path, layout: FileLayout, options: ReadOptions) -> Iterator[Block]:
     with reading(path, options.encoding), ExitStack() as stack:
         raw = stack.enter_context(open(path, "rb"))
         size = os.fstat(raw.fileno()).st_size if raw.seekable() else 0
@@ -65,7 +65,7 @@ def read_table(path: Path, layout: Layout, options: ReadOptions) -> Iterator[Blo
 
 
 def _blocks(
-    path: Path, file: Any, layout: Layout, options: ReadOptions, *, seekable: bool
+    path: Path, file: Any, layout: FileLayout, options: ReadOptions, *, seekable: bool
 ) -> Iterator[Block]:
     start = file.peek(4)[:4]
     if start in _OTHER_FORMATS:

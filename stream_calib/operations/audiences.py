@@ -6,7 +6,12 @@ import numpy as np
 from confluent_kafka import Message
 
 from stream_calib.broker.cluster import Cluster
-from stream_calib.broker.log_reader import existing_places, place_of, read_places, read_topic
+from stream_calib.broker.log_reader import (
+    existing_partitions,
+    read_partitions,
+    read_topic,
+    topic_partition,
+)
 from stream_calib.columns import texts
 from stream_calib.errors import StreamCalibError, did_you_mean
 from stream_calib.events import MembershipChanges, SegmentScores
@@ -20,7 +25,7 @@ from stream_calib.segments.state import MEMBER
 from stream_calib.settings import Settings
 from stream_calib.store.hashing import hash_texts
 from stream_calib.store.table import item_of
-from stream_calib.topics.layout import Layout
+from stream_calib.topics.layout import TopicLayout
 
 
 @dataclass(frozen=True)
@@ -45,9 +50,9 @@ def audiences(settings: Settings, version: Version, now: int) -> list[Audience]:
     cut = np.full(count, np.inf)
     definitions = segment_fingerprints(version, settings.join.retention)
     behind: set[str] = set()
-    for place in existing_places(cluster, Layout(settings).changelog):
-        state = read_state(cluster, place, catalog)
-        table, standing = state.candidates, state.standing
+    for tp in existing_partitions(cluster, TopicLayout(settings).changelog):
+        state = read_state(cluster, tp, catalog)
+        table, metadata = state.candidates, state.metadata
         segment = item_of(table.keys)
         counts = table.is_filled() & (table["expires_at"] >= now) & (segment < count)
         member = counts & (table["flags"] & MEMBER > 0)
@@ -55,8 +60,8 @@ def audiences(settings: Settings, version: Version, now: int) -> list[Audience]:
         size += np.bincount(segment[member], minlength=count)
         conversions += np.bincount(segment[member], table["probability"][member], count)
         np.minimum.at(cut, segment[member], table["probability"][member])
-        behind |= {name for name, _ in definitions.items() - standing.fingerprints.items()}
-        behind |= standing.sweeping | standing.recutting
+        behind |= {name for name, _ in definitions.items() - metadata.fingerprints.items()}
+        behind |= metadata.sweeping | metadata.recutting
     found = [
         Audience(
             segment=each.name,
@@ -96,12 +101,12 @@ def changes_since(settings: Settings, name: str, since: int) -> tuple[Membership
     """The last change of each customer who is not as they were; and whether none can be missing."""
     topic, reader = open_output(settings, "membership")
     cluster = Cluster(settings.kafka)
-    places = existing_places(cluster, topic)
-    trimmed = {place for place, start in cluster.starts(places).items() if start}
+    partitions = existing_partitions(cluster, topic)
+    trimmed = {tp for tp, start in cluster.starts(partitions).items() if start}
     parts = [reader.columns([])]
-    for messages in read_places(cluster, places):
+    for messages in read_partitions(cluster, partitions):
         if trimmed:
-            trimmed -= {place_of(each) for each in messages if each.timestamp()[1] <= since}
+            trimmed -= {topic_partition(each) for each in messages if each.timestamp()[1] <= since}
         events: MembershipChanges = reader.columns(_of_segment(messages, name))
         parts.append(events.take(events.changed_at >= since))
     changes = MembershipChanges.concat(parts)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from confluent_kafka import Message
 
 from stream_calib.broker.cluster import Cluster
-from stream_calib.broker.log_reader import read_places
+from stream_calib.broker.log_reader import read_partitions
 from stream_calib.broker.registry_store import open_registry
 from stream_calib.columns import Columns
 from stream_calib.errors import StreamCalibError
@@ -19,7 +19,7 @@ from stream_calib.segments.calibrating import calibrate
 from stream_calib.segments.series import SeriesCalibrations, new_series_index
 from stream_calib.settings import Settings, SourceSettings
 from stream_calib.times import format_time, wall_clock
-from stream_calib.topics.layout import Layout
+from stream_calib.topics.layout import TopicLayout
 from stream_calib.topics.provisioning import unsafe_settings
 from stream_calib.wire.schema_registry import open_schema_registry
 from stream_calib.wire.sources import OutcomeSource, ScoreSource, SuppressionSource
@@ -42,7 +42,7 @@ def findings(settings: Settings) -> Iterator[Finding]:
 class _Check:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._layout = Layout(settings)
+        self._layout = TopicLayout(settings)
         self._cluster = Cluster(settings.kafka)
         self._version = Version(0)
         self._schemas = open_schema_registry(settings.schema_registry)
@@ -75,7 +75,7 @@ class _Check:
 
     def _topics(self) -> Iterator[Finding]:
         cluster, layout = self._cluster, self._layout
-        missing = [spec.name for spec in layout.own_topics if not cluster.places(spec.name)]
+        missing = [spec.name for spec in layout.own_topics if not cluster.partitions(spec.name)]
         if not missing:
             yield Finding("ok", f"All {len(layout.own_topics)} topics exist")
         elif self._settings.kafka.create_topics:
@@ -89,11 +89,13 @@ class _Check:
                     yield Finding("FAIL" if spec in layout.internal else "warn", fault)
 
     def _offsets(self) -> Iterator[Finding]:
-        for stage in self._layout.topics_read if self._cluster.places(self._layout.marks) else ():
+        for stage in (
+            self._layout.topics_read if self._cluster.partitions(self._layout.marks) else ()
+        ):
             for gap in gaps(self._cluster, self._layout, stage):
                 yield Finding(
                     "FAIL",
-                    f"The offset of {gap.place} is lost, or retention has passed it. "
+                    f"The offset of {gap.tp} is lost, or retention has passed it. "
                     "See `stream-calib resume --help`.",
                 )
 
@@ -135,7 +137,7 @@ class _Check:
         else:
             yield Finding("warn" if unreadable else "ok", f"Source {topic}: {counts}")
         for row in range(min(_SHOWN, len(events))):
-            yield Finding("", f"  {_spelled(events, row)}")
+            yield Finding("", f"  {_describe_row(events, row)}")
         yield from _causes(decoded.rejections, messages)
         if isinstance(events, Scores) and len(events):
             yield from self._calibrated(source.settings, events, messages)
@@ -154,16 +156,16 @@ class _Check:
 
     def _sample(self, topic: str) -> list[Message] | None:
         cluster = self._cluster
-        if not (places := cluster.places(topic)):
+        if not (partitions := cluster.partitions(topic)):
             return None
-        first, ends = cluster.starts(places), cluster.stable_ends(places)
-        each = max(5, _SAMPLED // len(places))
-        starts = {place: max(first[place], ends[place] - each) for place in places}
-        batches = read_places(cluster, places, starts, ends=ends)
+        first, ends = cluster.starts(partitions), cluster.stable_ends(partitions)
+        each = max(5, _SAMPLED // len(partitions))
+        starts = {tp: max(first[tp], ends[tp] - each) for tp in partitions}
+        batches = read_partitions(cluster, partitions, starts, ends=ends)
         return [message for batch in batches for message in batch][-_SAMPLED:]
 
 
-def _spelled(events: Columns, row: int) -> str:
+def _describe_row(events: Columns, row: int) -> str:
     values = {k: v[row].item() for k, v in vars(events).items() if k not in _HIDDEN_FIELDS}
     values = {k: repr(v.decode() or None) if isinstance(v, bytes) else v for k, v in values.items()}
     values["event_time"] = format_time(values["event_time"])

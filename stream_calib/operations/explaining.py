@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stream_calib.broker.cluster import Cluster
-from stream_calib.broker.log_reader import existing_places
+from stream_calib.broker.log_reader import existing_partitions
 from stream_calib.columns import MAX_TEXT_BYTES, Ints
 from stream_calib.errors import StreamCalibError
 from stream_calib.operations.state_reader import read_state
@@ -22,11 +22,11 @@ from stream_calib.store.scores import NO_TIME
 from stream_calib.store.table import item_of, pair
 from stream_calib.store.updates import SUPPRESSION, partition_of
 from stream_calib.times import format_duration, format_time
-from stream_calib.topics.layout import Layout
+from stream_calib.topics.layout import TopicLayout
 
 
 @dataclass(frozen=True)
-class Score:
+class HeldScore:
     """One that is held."""
 
     model: str
@@ -39,9 +39,9 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Input:
+class InputExplanation:
     name: str
-    score: Score | None
+    score: HeldScore | None
     probability: float | None
     """Of the score, before any `negate`."""
     counts_as: float | None
@@ -49,12 +49,12 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class SegmentExplanation:
     segment: str
     member: bool
     why: str
     formula: str
-    inputs: list[Input]
+    inputs: list[InputExplanation]
     probability: float | None
     rule: str
     cut: float | None
@@ -66,41 +66,43 @@ class Explanation:
     registry_version: int
     suppressed_at: int | None
     erased_until: int | None
-    scores: list[Score]
-    segments: list[Verdict]
+    scores: list[HeldScore]
+    segments: list[SegmentExplanation]
 
 
 def explain(settings: Settings, registry: Registry, customer_id: str, now: int) -> Explanation:
     cluster, catalog = Cluster(settings.kafka), Catalog()
-    places = existing_places(cluster, Layout(settings).changelog)
+    partitions = existing_partitions(cluster, TopicLayout(settings).changelog)
     key = np.array([customer_id.encode(errors="replace")[: MAX_TEXT_BYTES + 1]])
-    state = read_state(cluster, places[partition_of(hash_texts(key), len(places))[0]], catalog)
-    customer = state.holdings.customers.find(key)
-    if not len(state.holdings.rows_of(state.holdings.scores, customer)):
+    state = read_state(
+        cluster, partitions[partition_of(hash_texts(key), len(partitions))[0]], catalog
+    )
+    customer = state.store.customers.find(key)
+    if not len(state.store.rows_of(state.store.scores, customer)):
         raise StreamCalibError(
             f"No score is held for customer {customer_id!r}. Ids are exact text. Their scores may "
             "be unread, past join.retention, or dead letters (`stream-calib dead-letters list`)."
         )
-    plan = Plan(registry.get(state.standing.registry_version), catalog, settings.join.retention)
-    return _Case(state, plan, customer, now).explanation(customer_id)
+    plan = Plan(registry.get(state.metadata.registry_version), catalog, settings.join.retention)
+    return _Explainer(state, plan, customer, now).explanation(customer_id)
 
 
-class _Case:
+class _Explainer:
     def __init__(self, state: State, plan: Plan, customer: Ints, now: int) -> None:
         self._state, self._plan, self._customer, self._now = state, plan, customer, now
-        table = state.holdings.scores
+        table = state.store.scores
         self._rows = {
             int(item_of(table.keys[row : row + 1])[0]): row
-            for row in state.holdings.rows_of(table, customer)
+            for row in state.store.rows_of(table, customer)
         }
-        is_suppressed = state.holdings.is_suppressed(customer)[0]
+        is_suppressed = state.store.is_suppressed(customer)[0]
         self._suppressed_at = (
             int(table["event_time"][self._rows[SUPPRESSION]]) if is_suppressed else None
         )
 
     def explanation(self, customer_id: str) -> Explanation:
-        erased_until = int(self._state.holdings.erased_until(self._customer)[0])
-        verdicts = map(self._verdict, self._plan.version.segments)
+        erased_until = int(self._state.store.erased_until(self._customer)[0])
+        verdicts = map(self._explain_segment, self._plan.version.segments)
         return Explanation(
             customer_id=customer_id,
             registry_version=self._plan.version.number,
@@ -110,13 +112,13 @@ class _Case:
             segments=sorted(verdicts, key=lambda each: (not each.member, each.segment)),
         )
 
-    def _score(self, number: int) -> Score | None:
-        calibrations, table = self._plan.calibrations, self._state.holdings.scores
+    def _score(self, number: int) -> HeldScore | None:
+        calibrations, table = self._plan.calibrations, self._state.store.scores
         series, row = calibrations.series[number], self._rows.get(number)
         if series is None or row is None:
             return None
         entry = calibrations.entry_for(series)
-        return Score(
+        return HeldScore(
             *series[:3],
             raw_score=float(table["score"][row]),
             event_time=int(table["event_time"][row]),
@@ -124,11 +126,11 @@ class _Case:
             calibration=entry.calibrator.parameters() if entry else None,
         )
 
-    def _inputs(self, segment: Segment) -> list[Input]:
+    def _inputs(self, segment: Segment) -> list[InputExplanation]:
         plan, number = self._plan, self._plan.numbers[segment.name]
-        places = plan.inputs.start[number] + np.arange(len(segment.inputs))
-        customer = self._customer.repeat(len(places))
-        held = input_scores(plan, self._state.holdings, customer, places, oldest=None)
+        positions = plan.inputs.start[number] + np.arange(len(segment.inputs))
+        customer = self._customer.repeat(len(positions))
+        held = input_scores(plan, self._state.store, customer, positions, oldest=None)
         max_age, inputs = int(plan.max_age[number]), []
         for each, series, probability in zip(
             segment.inputs, held.series.tolist(), held.probability.tolist(), strict=True
@@ -140,30 +142,34 @@ class _Case:
             value = each.default if remark else probability
             counts_as = 1 - value if each.negate and value is not None else value
             inputs.append(
-                Input(input_name(each), score, probability if score else None, counts_as, remark)
+                InputExplanation(
+                    input_name(each), score, probability if score else None, counts_as, remark
+                )
             )
         return inputs
 
-    def _verdict(self, segment: Segment) -> Verdict:
+    def _explain_segment(self, segment: Segment) -> SegmentExplanation:
         state, number = self._state, np.array([self._plan.numbers[segment.name]])
-        found = evaluate(self._plan, state.holdings, self._customer, number, self._now)
+        found = evaluate(self._plan, state.store, self._customer, number, self._now)
         probability = float(found.probability[0]) if found.probability[0] >= 0 else None
         row = state.candidates.find(pair(self._customer, number))[0]
         member = bool(state.candidates["flags"][row] & MEMBER)
-        ranked_cut = state.standing.cuts.get(segment.name)
+        ranked_cut = state.metadata.cuts.get(segment.name)
         cut = ranked_cut.probability if ranked_cut else segment.min_probability
         cut = None if cut is not None and cut > 1 else cut
         inputs = self._inputs(segment)
         why = self._why(segment, inputs, probability, cut, member)
-        if segment.name in state.standing.sweeping or (member and probability is None):
+        if segment.name in state.metadata.sweeping or (member and probability is None):
             why += "; a worker has yet to bring this record up to date"
         rule = cut_rule(segment)
-        return Verdict(segment.name, member, why, formula(segment), inputs, probability, rule, cut)
+        return SegmentExplanation(
+            segment.name, member, why, formula(segment), inputs, probability, rule, cut
+        )
 
     def _why(
         self,
         segment: Segment,
-        inputs: list[Input],
+        inputs: list[InputExplanation],
         probability: float | None,
         cut: float | None,
         member: bool,

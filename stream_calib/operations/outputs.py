@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from stream_calib.broker.cluster import Cluster
-from stream_calib.broker.log_reader import LogReader, existing_places, read_places
+from stream_calib.broker.log_reader import LogReader, existing_partitions, read_partitions
 from stream_calib.errors import UsageError
 from stream_calib.settings import Settings
 from stream_calib.wire.outputs import EventReader
@@ -25,12 +25,14 @@ def output_records(
 ) -> Iterator[list[dict[str, Any]]]:
     topic, events = open_output(settings, kind)
     cluster = Cluster(settings.kafka)
-    places = existing_places(cluster, topic)
+    partitions = existing_partitions(cluster, topic)
     if not follow:
-        yield from map(events.records, read_places(cluster, places))
+        yield from map(events.records, read_partitions(cluster, partitions))
         return
-    with closing(LogReader(cluster, is_lasting=True)) as reader:
-        reader.add(cluster.starts(places) if from_beginning else cluster.stable_ends(places))
+    with closing(LogReader(cluster, follows=True)) as reader:
+        reader.add(
+            cluster.starts(partitions) if from_beginning else cluster.stable_ends(partitions)
+        )
         while True:
             if messages := reader.poll(5000, 0.5):
                 yield events.records(messages)

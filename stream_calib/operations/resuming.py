@@ -4,43 +4,45 @@ from typing import NamedTuple
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException
 
-from stream_calib.broker.cluster import Cluster, Offsets, Place, to_client
+from stream_calib.broker.cluster import Cluster, Offsets, TopicPartition, to_client
 from stream_calib.broker.faults import explained
-from stream_calib.broker.log_reader import existing_places
+from stream_calib.broker.log_reader import existing_partitions
 from stream_calib.errors import StreamCalibError
 from stream_calib.settings import Settings
-from stream_calib.topics.layout import Layout
+from stream_calib.topics.layout import TopicLayout
 from stream_calib.topics.marks import read_marks
 
 
 class Gap(NamedTuple):
-    place: Place
+    tp: TopicPartition
     start: int
     end: int
 
 
-def gaps(cluster: Cluster, layout: Layout, stage: str) -> list[Gap]:
-    places = [place for topic in layout.topics_read[stage] for place in cluster.places(topic)]
+def gaps(cluster: Cluster, layout: TopicLayout, stage: str) -> list[Gap]:
+    partitions = [tp for topic in layout.topics_read[stage] for tp in cluster.partitions(topic)]
     started = read_marks(cluster, layout).started
-    starts, offsets = cluster.starts(places), cluster.group_offsets(layout.group(stage), places)
-    ends = cluster.ends(places)
+    starts, offsets = (
+        cluster.starts(partitions),
+        cluster.group_offsets(layout.group(stage), partitions),
+    )
+    ends = cluster.ends(partitions)
     return [
-        Gap(place, starts[place], ends[place])
-        for place in places
-        if (place in started or place in offsets)
-        and not starts[place] <= offsets.get(place, -1) <= ends[place]
+        Gap(tp, starts[tp], ends[tp])
+        for tp in partitions
+        if (tp in started or tp in offsets) and not starts[tp] <= offsets.get(tp, -1) <= ends[tp]
     ]
 
 
-def mend_offsets(settings: Settings, latest: bool) -> Offsets:
+def reset_lost_offsets(settings: Settings, latest: bool) -> Offsets:
     """The shuffle always goes on from its start, since joining a score again changes nothing."""
-    cluster, layout = Cluster(settings.kafka), Layout(settings)
-    existing_places(cluster, layout.marks)
+    cluster, layout = Cluster(settings.kafka), TopicLayout(settings)
+    existing_partitions(cluster, layout.marks)
     moved: Offsets = {}
     for stage in layout.topics_read:
         offsets = {
-            place: end if latest and place.topic in layout.inputs else start
-            for place, start, end in gaps(cluster, layout, stage)
+            tp: end if latest and tp.topic in layout.inputs else start
+            for tp, start, end in gaps(cluster, layout, stage)
         }
         if offsets:
             _set_offsets(cluster, layout.group(stage), offsets)

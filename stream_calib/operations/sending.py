@@ -12,7 +12,7 @@ from stream_calib.errors import StreamCalibError, UsageError, did_you_mean
 from stream_calib.events import Scores
 from stream_calib.settings import DEFAULT_MAX_FUTURE, Settings
 from stream_calib.times import wall_clock
-from stream_calib.topics.layout import Layout
+from stream_calib.topics.layout import TopicLayout
 from stream_calib.wire.schema_registry import open_schema_registry
 from stream_calib.wire.sending import ScoreWriter
 
@@ -35,7 +35,7 @@ class Sender:
 
     def __enter__(self) -> Self:
         cluster = Cluster(self._settings.kafka)
-        ensure_topics(cluster, [Layout(self._settings).input_spec(self.topic)])
+        ensure_topics(cluster, [TopicLayout(self._settings).input_spec(self.topic)])
         self._producer = cluster.new_producer(
             **{"message.timeout.ms": 60_000, "linger.ms": 20, "on_delivery": self._delivered}
         )

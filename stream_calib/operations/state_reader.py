@@ -1,22 +1,24 @@
 """The join's committed state, read from the changelog. No worker needs to run."""
 
-from stream_calib.broker.cluster import Cluster, Place
-from stream_calib.broker.log_reader import read_places
+from stream_calib.broker.cluster import Cluster, TopicPartition
+from stream_calib.broker.log_reader import read_partitions
 from stream_calib.segments.plan import Catalog
 from stream_calib.segments.state import State
-from stream_calib.topics.changelog import Incomplete, Replay
+from stream_calib.topics.changelog import ChangelogLoader, ChangelogTruncated
 
 _TRIES = 3
 
 
-def read_state(cluster: Cluster, place: Place, catalog: Catalog, tries: int = _TRIES) -> State:
-    replay = Replay(place, catalog)
-    for messages in read_places(cluster, [place], most=64):
-        replay.feed(messages)
+def read_state(
+    cluster: Cluster, tp: TopicPartition, catalog: Catalog, tries: int = _TRIES
+) -> State:
+    loader = ChangelogLoader(tp, catalog)
+    for messages in read_partitions(cluster, [tp], max_records=64):
+        loader.feed(messages)
     try:
-        replay.finish()
-    except Incomplete:
+        loader.finish()
+    except ChangelogTruncated:
         if tries == 1:
             raise
-        return read_state(cluster, place, catalog, tries - 1)  # A worker may have purged meanwhile.
-    return replay.state
+        return read_state(cluster, tp, catalog, tries - 1)  # A worker may have purged meanwhile.
+    return loader.state

@@ -29,8 +29,8 @@ NOBODY = Cut(2.0, 0)
 
 
 @dataclass(frozen=True)
-class Ladder:
-    """A partition's count of combined customers, and its rank keys at `rungs(count)`."""
+class RankSummary:
+    """A partition's count of combined customers, and its rank keys at `sampled_ranks(count)`."""
 
     count: int
     probability: Floats
@@ -45,22 +45,22 @@ def wanted_size(segment: Segment, count: int) -> int:
 
 
 @cache
-def _all_rungs() -> Ints:
+def _all_sampled_ranks() -> Ints:
     ranks = [1]
     while ranks[-1] < 2**32:
         ranks.append(ranks[-1] + max(1, ranks[-1] // 100))
     return np.array(ranks)
 
 
-def rungs(count: int) -> Ints:
+def sampled_ranks(count: int) -> Ints:
     """Every rank up to 200, then ranks at most 1% apart, and the last."""
-    below = _all_rungs()[: _all_rungs().searchsorted(count)]
+    below = _all_sampled_ranks()[: _all_sampled_ranks().searchsorted(count)]
     return np.append(below, count) if count else below
 
 
-def build_ladder(probability: Floats, customer_hash: Hashes) -> Ladder:
-    # Only the runs of equal probabilities that hold a rung need sorting by hash.
-    at = rungs(len(probability)) - 1
+def summarize_ranks(probability: Floats, customer_hash: Hashes) -> RankSummary:
+    # Only the runs of equal probabilities that hold a sampled rank need sorting by hash.
+    at = sampled_ranks(len(probability)) - 1
     order = np.argsort(-probability)
     ordered = -probability.take(order)
     values, run = np.unique(ordered[at], return_inverse=True)
@@ -69,18 +69,22 @@ def build_ladder(probability: Floats, customer_hash: Hashes) -> Ladder:
     tied, first = expand(start, length)
     hashes = customer_hash.take(order.take(tied))
     by_rank = np.lexsort((hashes, np.arange(len(values), dtype=np.uint16).repeat(length)))
-    return Ladder(len(probability), -values[run], hashes[by_rank[first[run] + at - start[run]]])
+    return RankSummary(
+        len(probability), -values[run], hashes[by_rank[first[run] + at - start[run]]]
+    )
 
 
-def merge_ladders(segment: Segment, ladders: Sequence[Ladder]) -> Cut:
-    """The rung whose global rank is nearest to the size: exact up to 200, else within 1%."""
-    size = wanted_size(segment, sum(ladder.count for ladder in ladders))
+def cut_from_summaries(segment: Segment, summaries: Sequence[RankSummary]) -> Cut:
+    """The sampled key whose global rank is nearest the size: exact up to 200, else within 1%."""
+    size = wanted_size(segment, sum(summary.count for summary in summaries))
     if not size:
         return NOBODY
-    probability = np.concatenate([ladder.probability for ladder in ladders])
-    customer_hash = np.concatenate([ladder.customer_hash for ladder in ladders])
-    steps = [np.diff(rungs(ladder.count), prepend=0) for ladder in ladders if ladder.count]
-    # Between two rungs of a partition, half of the customers that they skip are taken as passed.
+    probability = np.concatenate([summary.probability for summary in summaries])
+    customer_hash = np.concatenate([summary.customer_hash for summary in summaries])
+    steps = [
+        np.diff(sampled_ranks(summary.count), prepend=0) for summary in summaries if summary.count
+    ]
+    # Of the customers between two sampled ranks of a partition, half are taken as passed.
     guesses = [(np.append(step[1:], 1) - 1) / 2 for step in steps]
     gains = [step + np.diff(guess, prepend=0) for step, guess in zip(steps, guesses, strict=True)]
     order = np.lexsort((customer_hash, -probability))

@@ -7,7 +7,7 @@ import numpy as np
 from stream_calib.columns import Bools, Hashes, Ints
 from stream_calib.events import MembershipChanges, SegmentScores
 from stream_calib.segments.evaluating import Combined, evaluate
-from stream_calib.segments.metadata import Rules
+from stream_calib.segments.metadata import MembershipRules
 from stream_calib.segments.plan import Plan
 from stream_calib.segments.state import EMITTED, MEMBER, State
 from stream_calib.store.hashing import mix
@@ -29,11 +29,16 @@ class Outbox:
 
 
 def refresh(
-    state: State, rules: Rules, pairs: Hashes, reason: Ints | int, now: int, outbox: Outbox
+    state: State,
+    rules: MembershipRules,
+    pairs: Hashes,
+    reason: Ints | int,
+    now: int,
+    outbox: Outbox,
 ) -> Combined:
     """Bring distinct pairs of customer and segment up to date; return those that changed."""
-    plan, holdings, table = rules.plan, state.holdings, state.candidates
-    found = evaluate(plan, holdings, customer_of(pairs), item_of(pairs), now)
+    plan, store, table = rules.plan, state.store, state.candidates
+    found = evaluate(plan, store, customer_of(pairs), item_of(pairs), now)
     combined = found.probability >= 0
     if combined.all():
         rows = table.add(pairs)
@@ -41,7 +46,7 @@ def refresh(
         rows = np.empty(len(pairs), dtype=np.int64)
         rows[combined], rows[~combined] = table.add(pairs[combined]), table.find(pairs[~combined])
     before = table["flags"].take(rows)
-    hashes = holdings.customers.hashes.take(found.customer)
+    hashes = store.customers.hashes.take(found.customer)
     member = rules.members(found.segment, found.probability, hashes, (before & MEMBER) > 0)
     emitted = member | (combined & plan.emits_all.take(found.segment))
     flags = member * np.uint8(MEMBER) | emitted * np.uint8(EMITTED)
@@ -59,7 +64,7 @@ def refresh(
     )
     told = changed[((flags | before).take(changed) & EMITTED) > 0]
     if len(told):
-        records = found.take(told).records(plan, holdings, member.take(told))
+        records = found.take(told).records(plan, store, member.take(told))
         kept = np.where(emitted.take(told), records.probability, np.nan)
         outbox.records.append(replace(records, probability=kept))
         moved = ((flags ^ before).take(told) & MEMBER) > 0

@@ -8,7 +8,7 @@ from stream_calib.columns import Bools, Columns, Floats, Ints
 from stream_calib.events import NEVER, SegmentScores
 from stream_calib.segments.plan import AGELESS, Plan
 from stream_calib.store.arrays import distinct, expand
-from stream_calib.store.scores import NO_TIME, Holdings
+from stream_calib.store.scores import NO_TIME, ScoreStore
 from stream_calib.store.table import pair
 
 
@@ -32,10 +32,10 @@ class Combined(Columns):
     event_time: Ints
     expires_at: Ints
 
-    def records(self, plan: Plan, holdings: Holdings, member: Bools) -> SegmentScores:
+    def records(self, plan: Plan, store: ScoreStore, member: Bools) -> SegmentScores:
         return SegmentScores(
             segment=plan.name_column.take(self.segment),
-            customer_id=holdings.customers.texts(self.customer),
+            customer_id=store.customers.texts(self.customer),
             probability=self.probability,
             raw_score=self.raw_score,
             member=member,
@@ -46,17 +46,17 @@ class Combined(Columns):
         )
 
 
-def evaluate(plan: Plan, holdings: Holdings, customer: Ints, segment: Ints, now: int) -> Combined:
+def evaluate(plan: Plan, store: ScoreStore, customer: Ints, segment: Ints, now: int) -> Combined:
     count = plan.inputs.count.take(segment)
     if not count.all():
-        return _with_removed_segments(plan, holdings, customer, segment, now)
+        return _with_removed_segments(plan, store, customer, segment, now)
     inputs, first = expand(plan.inputs.start.take(segment), count)
     max_age = plan.max_age.take(segment)
     oldest = (now - max_age).repeat(count) if plan.has_ages else None
-    held = input_scores(plan, holdings, customer.repeat(count), inputs, oldest)
+    held = input_scores(plan, store, customer.repeat(count), inputs, oldest)
     probability = plan.inputs.combine(segment, inputs, first, held.probability)
-    if holdings.has_opt_outs:
-        probability[holdings.is_suppressed(customer)] = np.nan
+    if store.has_opt_outs:
+        probability[store.is_suppressed(customer)] = np.nan
     expires_at = np.full(len(segment), NEVER)
     if plan.has_ages:
         counted = np.where(held.event_time == NO_TIME, AGELESS, held.event_time)
@@ -73,9 +73,9 @@ def evaluate(plan: Plan, holdings: Holdings, customer: Ints, segment: Ints, now:
 
 
 def input_scores(
-    plan: Plan, holdings: Holdings, customer: Ints, inputs: Ints, oldest: Ints | None
+    plan: Plan, store: ScoreStore, customer: Ints, inputs: Ints, oldest: Ints | None
 ) -> InputScores:
-    table = holdings.scores
+    table = store.scores
     series = plan.live_series[0].take(inputs)
     rows = table.find(pair(customer, series))
     time = table["event_time"].take(rows)
@@ -91,12 +91,10 @@ def input_scores(
         aged = time < oldest
         rows[aged], time[aged] = 0, NO_TIME
     raw = table["score"].take(rows)
-    return InputScores(series, raw, _calibrated(plan, holdings, customer, series, raw), time)
+    return InputScores(series, raw, _calibrated(plan, store, customer, series, raw), time)
 
 
-def _calibrated(
-    plan: Plan, holdings: Holdings, customer: Ints, series: Ints, raw: Floats
-) -> Floats:
+def _calibrated(plan: Plan, store: ScoreStore, customer: Ints, series: Ints, raw: Floats) -> Floats:
     calibrations = plan.calibrations
     calibrator = calibrations.facts.calibrator.take(series)
     held = ~np.isnan(raw)
@@ -110,14 +108,14 @@ def _calibrated(
     for place in distinct(calibrator[classed]):
         at = classed[calibrator[classed] == place]
         keys = pair(customer[at, None], plan.class_series[place])
-        scores = holdings.scores["score"][holdings.scores.find(keys.ravel())].reshape(keys.shape)
+        scores = store.scores["score"][store.scores.find(keys.ravel())].reshape(keys.shape)
         every_class = calibrations.class_calibrators[place](scores)
         probability[at] = every_class[np.arange(len(at)), class_place[at]]
     return probability
 
 
 def _with_removed_segments(
-    plan: Plan, holdings: Holdings, customer: Ints, segment: Ints, now: int
+    plan: Plan, store: ScoreStore, customer: Ints, segment: Ints, now: int
 ) -> Combined:
     size = len(segment)
     nothing = np.full(size, np.nan)
@@ -125,7 +123,7 @@ def _with_removed_segments(
         customer, segment, nothing, nothing.copy(), np.full(size, NO_TIME), np.full(size, NEVER)
     )
     defined = plan.inputs.count.take(segment).nonzero()[0]
-    part = evaluate(plan, holdings, customer[defined], segment[defined], now)
+    part = evaluate(plan, store, customer[defined], segment[defined], now)
     for name in ("probability", "raw_score", "event_time", "expires_at"):
         vars(whole)[name][defined] = vars(part)[name]
     return whole

@@ -1,4 +1,4 @@
-"""Where a partition stands with the registry and the cuts, and the membership that follows."""
+"""Which registry version and cuts a partition follows, and who is a member under them."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from stream_calib.segments.cuts import Cut
 from stream_calib.segments.plan import Plan
 
 
-class Standing(msgspec.Struct, frozen=True):
+class PartitionMetadata(msgspec.Struct, frozen=True):
     """The part of a partition's state that is not rows. It is stored as it stands here."""
 
     plan: str = ""
@@ -28,19 +28,19 @@ class Standing(msgspec.Struct, frozen=True):
     """Counts the batches that erased a customer."""
 
 
-class Rules:
-    """A plan and a standing, as arrays by segment number."""
+class MembershipRules:
+    """A plan and a partition's metadata, as arrays by segment number."""
 
-    def __init__(self, plan: Plan, standing: Standing) -> None:
+    def __init__(self, plan: Plan, metadata: PartitionMetadata) -> None:
         self.plan = plan
-        self.standing = standing
-        self.sweeping = self._mask(standing.sweeping)
-        self.gathering = self._mask(standing.gathering)
-        self.recutting = self._mask(standing.recutting)
-        self._uncut = plan.is_ranked & ~self._mask(standing.cuts)
+        self.metadata = metadata
+        self.sweeping = self._mask(metadata.sweeping)
+        self.gathering = self._mask(metadata.gathering)
+        self.recutting = self._mask(metadata.recutting)
+        self._uncut = plan.is_ranked & ~self._mask(metadata.cuts)
         self._probability = plan.min_probability.copy()
         self._hash = np.full(len(plan.names), 2**64 - 1, dtype=np.uint64)
-        for name, cut in standing.cuts.items():
+        for name, cut in metadata.cuts.items():
             self._probability[plan.numbers[name]], self._hash[plan.numbers[name]] = cut
 
     def members(

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from stream_calib.columns import Bools, Hashes, Ints
 from stream_calib.events import NEVER
 from stream_calib.segments import emitting
-from stream_calib.segments.cuts import Cut, Ladder, build_ladder
+from stream_calib.segments.cuts import Cut, RankSummary, summarize_ranks
 from stream_calib.segments.emitting import Outbox
-from stream_calib.segments.metadata import Rules
+from stream_calib.segments.metadata import MembershipRules
 from stream_calib.segments.plan import Plan, reach_of
 from stream_calib.segments.state import MEMBER, State
 from stream_calib.segments.sweep import Sweep
@@ -28,75 +28,75 @@ _EXPIRY_PAUSE = 1000
 
 
 class Partition:
-    stale_ladders: set[str]
+    stale_summaries: set[str]
 
     def __init__(self, state: State, plan: Plan) -> None:
         self.state = state
         self.plan = plan
-        self._rules: Rules | None = None
-        self._suspect_everything()
+        self._rules: MembershipRules | None = None
+        self._reset_progress()
 
     @property
-    def rules(self) -> Rules:
+    def rules(self) -> MembershipRules:
         self.plan.sync()
         known = self._rules
         if not (
             known
-            and known.standing is self.state.standing
+            and known.metadata is self.state.metadata
             and known.plan is self.plan
             and len(known.sweeping) == len(self.plan.names)
         ):
-            known = self._rules = Rules(self.plan, self.state.standing)
+            known = self._rules = MembershipRules(self.plan, self.state.metadata)
         return known
 
     @property
     def is_healed(self) -> bool:
         """Whether the plan is carried out, down to a first cut of each ranked segment."""
-        standing = self.state.standing
-        has_cuts = len(standing.cuts) == len(self.plan.ranked)
-        return has_cuts and not (standing.sweeping or self._forget_at == NO_TIME)
+        metadata = self.state.metadata
+        has_cuts = len(metadata.cuts) == len(self.plan.ranked)
+        return has_cuts and not (metadata.sweeping or self._forget_at == NO_TIME)
 
     @property
     def is_settled(self) -> bool:
         """Whether, apart from the clock, nothing is left to do."""
-        return self.is_healed and not (self._may_cross or self.stale_ladders)
+        return self.is_healed and not (self._may_cross or self.stale_summaries)
 
     def undo(self) -> None:
         self.state.undo()
-        self._suspect_everything()
+        self._reset_progress()
 
     def adopt(self, plan: Plan) -> set[str]:
         """Come under a plan; return the segments that it changes or removes."""
         self.plan = plan
-        standing = self.state.standing
-        if standing.plan == plan.digest:
+        metadata = self.state.metadata
+        if metadata.plan == plan.digest:
             return set()
-        changed = {name for name, _ in standing.fingerprints.items() ^ plan.fingerprints.items()}
+        changed = {name for name, _ in metadata.fingerprints.items() ^ plan.fingerprints.items()}
         to_heal = changed if self.state.filled else set()
         widened = {
             name
             for name in to_heal & plan.fingerprints.keys()
-            if reach_of(plan.fingerprints[name]) != reach_of(standing.fingerprints.get(name, ""))
+            if reach_of(plan.fingerprints[name]) != reach_of(metadata.fingerprints.get(name, ""))
         }
-        self.state.standing = replace(
-            standing,
+        self.state.metadata = replace(
+            metadata,
             plan=plan.digest,
             registry_version=plan.version.number,
             registry_digest=plan.version.digest,
             fingerprints=plan.fingerprints,
-            sweeping=standing.sweeping | to_heal,
-            gathering=standing.gathering | widened,
-            recutting=frozenset((standing.recutting | to_heal) & plan.ranked.keys()),
-            cuts={name: cut for name, cut in standing.cuts.items() if name not in changed},
+            sweeping=metadata.sweeping | to_heal,
+            gathering=metadata.gathering | widened,
+            recutting=frozenset((metadata.recutting | to_heal) & plan.ranked.keys()),
+            cuts={name: cut for name, cut in metadata.cuts.items() if name not in changed},
         )
-        self.stale_ladders = (self.stale_ladders | changed).intersection(plan.ranked)
+        self.stale_summaries = (self.stale_summaries | changed).intersection(plan.ranked)
         self._forget_at = NO_TIME
         if changed:
             self.sweep = Sweep(self.state)
-        return changed & standing.fingerprints.keys()
+        return changed & metadata.fingerprints.keys()
 
     def apply(self, updates: Updates, now: int, outbox: Outbox) -> None:
-        holdings, facts = self.state.holdings, self.rules.plan.calibrations.facts
+        store, facts = self.state.store, self.rules.plan.calibrations.facts
         is_opt_out = updates.series < FIRST_SCORED
         if is_opt_out.any():
             self._apply_opt_outs(updates.take(is_opt_out), now, outbox)
@@ -107,45 +107,45 @@ class Partition:
             updates = updates.take(~unwanted)
         if not len(updates):
             return
-        customer = holdings.customers.add(updates.customer_id)
+        customer = store.customers.add(updates.customer_id)
         pairs = self.plan.pairs_fed(customer, updates.series)
         self._catch_up(pairs, now, outbox)
-        holdings.merge_scores(customer, updates)
+        store.merge_scores(customer, updates)
         self._refresh(pairs, emitting.BY_SCORE, now, outbox)
         self._forget_at = min(self._forget_at, self._forgotten_at(int(updates.event_time.min())))
 
     def move_cuts(self, cuts: Mapping[str, Cut]) -> None:
-        standing = self.state.standing
-        usable = {name: cut for name, cut in cuts.items() if name not in standing.sweeping}
-        if usable.items() - standing.cuts.items():
-            self.state.standing = replace(standing, cuts=standing.cuts | usable)
+        metadata = self.state.metadata
+        usable = {name: cut for name, cut in cuts.items() if name not in metadata.sweeping}
+        if usable.items() - metadata.cuts.items():
+            self.state.metadata = replace(metadata, cuts=metadata.cuts | usable)
             self._may_cross = True
 
     def has_work(self, now: int) -> bool:
         return bool(
-            self.state.standing.sweeping
+            self.state.metadata.sweeping
             or self._may_cross
             or now > max(self.next_expiry, self._expiry_rests_until)
             or now > self._forget_at
         )
 
-    def tend(self, now: int, limit: int, outbox: Outbox) -> int:
+    def maintain(self, now: int, limit: int, outbox: Outbox) -> int:
         """Do one slice of the most urgent work, of about `limit` rows; return its size."""
         if now > max(self.next_expiry, self._expiry_rests_until):
             return self._expire(now, limit, outbox)
         if self._may_cross:
             return self._cross(now, limit, outbox)
-        if self.state.standing.sweeping:
+        if self.state.metadata.sweeping:
             pairs, effort = self.sweep.next_pairs(self.rules, limit)
             self._refresh(pairs, self._overdue_reasons(pairs, now), now, outbox)
             if self.sweep.is_done:
                 none: frozenset[str] = frozenset()
-                self.state.standing = replace(self.state.standing, sweeping=none, gathering=none)
+                self.state.metadata = replace(self.state.metadata, sweeping=none, gathering=none)
             return effort
         return self._forget(now, limit)
 
-    def take_ladders(self, names: set[str]) -> Iterator[tuple[str, Ladder]]:
-        self.stale_ladders -= names
+    def take_summaries(self, names: set[str]) -> Iterator[tuple[str, RankSummary]]:
+        self.stale_summaries -= names
         table, numbers = self.state.candidates, self.rules.plan.numbers
         wanted = np.zeros(len(numbers), dtype=np.bool_)
         wanted[[numbers[name] for name in names]] = True
@@ -155,35 +155,35 @@ class Partition:
         ends = np.bincount(segment, minlength=len(numbers)).cumsum()
         for name in sorted(names):
             own = rows[ends[numbers[name] - 1] : ends[numbers[name]]]
-            hashes = self.state.holdings.customers.hashes.take(customer_of(table.keys.take(own)))
-            yield name, build_ladder(table["probability"].take(own), hashes)
+            hashes = self.state.store.customers.hashes.take(customer_of(table.keys.take(own)))
+            yield name, summarize_ranks(table["probability"].take(own), hashes)
 
-    def _suspect_everything(self) -> None:
+    def _reset_progress(self) -> None:
         self.sweep = Sweep(self.state)
-        self.stale_ladders = set(self.plan.ranked)
+        self.stale_summaries = set(self.plan.ranked)
         self.next_expiry = int(self.state.candidates["expires_at"].min())
         """No record expires before this."""
         self._expiry_rests_until = NO_TIME
-        self._may_cross = bool(self.state.standing.cuts)
+        self._may_cross = bool(self.state.metadata.cuts)
         self._forget_at = NO_TIME
 
     def _apply_opt_outs(self, updates: Updates, now: int, outbox: Outbox) -> None:
-        state, holdings = self.state, self.state.holdings
-        customer = holdings.customers.add(updates.customer_id)
-        held = holdings.scores.keys[holdings.rows_of(holdings.scores, customer)]
-        listed = state.candidates.keys[holdings.rows_of(state.candidates, customer)]
+        state, store = self.state, self.state.store
+        customer = store.customers.add(updates.customer_id)
+        held = store.scores.keys[store.rows_of(store.scores, customer)]
+        listed = state.candidates.keys[store.rows_of(state.candidates, customer)]
         fed = self.plan.pairs_fed(customer_of(held), item_of(held))
         pairs = distinct(np.concatenate([fed, listed]))
         # Whoever opts out now must not enter first, for a reason that was waiting its turn.
         staying = ~np.isin(customer_of(pairs), customer[updates.score == 1])
         self._catch_up(pairs[staying], now, outbox)
-        if holdings.merge_opt_outs(customer, updates):
-            state.standing = replace(state.standing, erasures=state.standing.erasures + 1)
+        if store.merge_opt_outs(customer, updates):
+            state.metadata = replace(state.metadata, erasures=state.metadata.erasures + 1)
         self._refresh(pairs, emitting.BY_OPT_OUT, now, outbox)
 
     def _catch_up(self, pairs: Hashes, now: int, outbox: Outbox) -> None:
         """Settle what was already due, so that a live event is not given as its reason."""
-        if self.state.standing.sweeping or self._may_cross or now > self.next_expiry:
+        if self.state.metadata.sweeping or self._may_cross or now > self.next_expiry:
             rows = self.state.candidates.find(pairs)
             due = self.rules.sweeping.take(item_of(pairs)) | self._crosses(rows)
             pairs = pairs[due | (self.state.candidates["expires_at"].take(rows) < now)]
@@ -202,16 +202,16 @@ class Partition:
             return
         changed = emitting.refresh(self.state, self.rules, pairs, reason, now, outbox)
         self.next_expiry = int(changed.expires_at.min(initial=self.next_expiry))
-        if len(self.stale_ladders) < len(self.plan.ranked):
+        if len(self.stale_summaries) < len(self.plan.ranked):
             touched = distinct(changed.segment)
             ranked = touched[self.plan.is_ranked.take(touched)].tolist()
-            self.stale_ladders.update(map(self.plan.names.__getitem__, ranked))
+            self.stale_summaries.update(map(self.plan.names.__getitem__, ranked))
 
     def _crosses(self, rows: Ints | slice) -> Bools:
         table = self.state.candidates
         keys, was_member = table.keys[rows], (table["flags"][rows] & MEMBER) > 0
         segment = item_of(keys)
-        hashes = self.state.holdings.customers.hashes.take(customer_of(keys))
+        hashes = self.state.store.customers.hashes.take(customer_of(keys))
         member = self.rules.members(segment, table["probability"][rows], hashes, was_member)
         crosses: Bools = (member != was_member) & self.plan.is_ranked.take(segment)
         return crosses
@@ -219,17 +219,17 @@ class Partition:
     def _cross(self, now: int, limit: int, outbox: Outbox) -> int:
         rows = self._crosses(slice(None)).nonzero()[0]
         pairs = self.state.candidates.keys[rows[:limit]]
-        stale = set(self.stale_ladders)
+        stale = set(self.stale_summaries)
         reasons = self._overdue_reasons(pairs, now)
         self._refresh(pairs, reasons, now, outbox)
         if now <= self.next_expiry and not (reasons == emitting.BY_EXPIRY).any():
-            self.stale_ladders = stale  # Crossing a cut changes no probability.
+            self.stale_summaries = stale  # Crossing a cut changes no probability.
         if len(rows) <= limit:
             self._may_cross = False
-            standing = self.state.standing
-            if standing.recutting & standing.cuts.keys():
-                waiting = standing.recutting.difference(standing.cuts)
-                self.state.standing = replace(standing, recutting=waiting)
+            metadata = self.state.metadata
+            if metadata.recutting & metadata.cuts.keys():
+                waiting = metadata.recutting.difference(metadata.cuts)
+                self.state.metadata = replace(metadata, recutting=waiting)
         return len(pairs)
 
     def _expire(self, now: int, limit: int, outbox: Outbox) -> int:
@@ -243,7 +243,7 @@ class Partition:
 
     def _forget(self, now: int, limit: int) -> int:
         """Free the scores of retired versions and those past retention: neither counts any more."""
-        table, plan = self.state.holdings.scores, self.rules.plan
+        table, plan = self.state.store.scores, self.rules.plan
         self._forget_at = NEVER
         if not (plan.retention or plan.calibrations.facts.retired.any()):
             return 0

@@ -7,11 +7,11 @@ import numpy as np
 
 from stream_calib.columns import Ints, Texts, texts
 from stream_calib.events import NEVER
-from stream_calib.segments.metadata import Standing
+from stream_calib.segments.metadata import PartitionMetadata
 from stream_calib.segments.plan import Catalog
 from stream_calib.store.arrays import factorize
-from stream_calib.store.scores import Holdings
-from stream_calib.store.table import Table, Values, customer_of, item_of, pair
+from stream_calib.store.scores import ScoreStore
+from stream_calib.store.table import StateTable, Values, customer_of, item_of, pair
 
 MEMBER, EMITTED = 1, 2
 _COMPACT_FROM_ROWS = 10_000
@@ -32,8 +32,8 @@ class Rows:
 class State:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
-        self.holdings = Holdings()
-        self.candidates = Table(
+        self.store = ScoreStore()
+        self.candidates = StateTable(
             {
                 "probability": np.float64("nan"),
                 "digest": np.uint64(0),
@@ -42,29 +42,29 @@ class State:
             }
         )
         """Each combined customer of each segment, with enough to tell what was last emitted."""
-        self.tables = {"scores": self.holdings.scores, "candidates": self.candidates}
+        self.tables = {"scores": self.store.scores, "candidates": self.candidates}
         self._items = {"scores": catalog.series, "candidates": catalog.segments}
-        self.standing = self.committed_standing = Standing()
+        self.metadata = self.committed_metadata = PartitionMetadata()
 
     @property
     def filled(self) -> int:
-        return self.holdings.scores.filled + self.candidates.filled
+        return self.store.scores.filled + self.candidates.filled
 
     @property
     def nbytes(self) -> int:
-        return self.holdings.customers.nbytes + sum(each.nbytes for each in self.tables.values())
+        return self.store.customers.nbytes + sum(each.nbytes for each in self.tables.values())
 
     @property
     def is_mostly_empty(self) -> bool:
         return sum(map(len, self.tables.values())) > 2 * self.filled + _COMPACT_FROM_ROWS
 
     def commit(self) -> None:
-        self.committed_standing = self.standing
+        self.committed_metadata = self.metadata
         for table in self.tables.values():
             table.commit()
 
     def undo(self) -> None:
-        self.standing = self.committed_standing
+        self.metadata = self.committed_metadata
         for table in self.tables.values():
             table.undo()
 
@@ -75,7 +75,7 @@ class State:
         items, item = factorize(item_of(keys))
         return Rows(
             table=name,
-            customers=self.holdings.customers.texts(customers),
+            customers=self.store.customers.texts(customers),
             customer=customer,
             items=self._items[name].texts(items),
             item=item,
@@ -86,7 +86,7 @@ class State:
         """Take in committed rows, oldest first."""
         if not parts:
             return
-        customers = self.holdings.customers.add(np.concatenate([p.customers for p in parts]))
+        customers = self.store.customers.add(np.concatenate([p.customers for p in parts]))
         numbered = np.split(customers, np.cumsum([len(part.customers) for part in parts])[:-1])
         for name, table in self.tables.items():
             own = [
@@ -105,19 +105,19 @@ class State:
             table.load(
                 keys, {c: np.concatenate([p.values[c] for p, _ in own]) for c in table.empty}
             )
-            if table is self.holdings.scores:
-                self.holdings.note_loaded(keys)
+            if table is self.store.scores:
+                self.store.note_loaded(keys)
 
-    def load_standing(self, standing: Standing) -> None:
-        self.catalog.segments.add(texts(standing.fingerprints.keys() | standing.sweeping))
-        self.standing = self.committed_standing = standing
+    def load_metadata(self, metadata: PartitionMetadata) -> None:
+        self.catalog.segments.add(texts(metadata.fingerprints.keys() | metadata.sweeping))
+        self.metadata = self.committed_metadata = metadata
 
     def compacted(self) -> "State":
         """A copy without the empty rows, and the customers that only they name."""
         copy = State(self.catalog)
         for part in self._filled_rows():
             copy.load([part])
-        copy.load_standing(self.standing)
+        copy.load_metadata(self.metadata)
         return copy
 
     def _filled_rows(self) -> Iterator[Rows]:

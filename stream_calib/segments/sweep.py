@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_calib.columns import Hashes
-from stream_calib.segments.metadata import Rules
+from stream_calib.segments.metadata import MembershipRules
 from stream_calib.segments.state import State
 from stream_calib.store.table import customer_of, item_of
 
@@ -20,9 +20,7 @@ class Sweep:
     def __init__(self, state: State) -> None:
         self._state = state
         self._candidates = len(state.candidates)
-        self._rows = self._candidates + (
-            len(state.holdings.scores) if state.standing.gathering else 0
-        )
+        self._rows = self._candidates + (len(state.store.scores) if state.metadata.gathering else 0)
         self._cursor = 0
 
     @property
@@ -33,7 +31,7 @@ class Sweep:
     def share_done(self) -> float:
         return self._cursor / self._rows
 
-    def next_pairs(self, rules: Rules, limit: int) -> tuple[Hashes, int]:
+    def next_pairs(self, rules: MembershipRules, limit: int) -> tuple[Hashes, int]:
         """Return up to about `limit` pairs of customer and segment, and what finding them cost."""
         start, candidates = self._cursor, self._state.candidates
         if start < self._candidates:
@@ -42,7 +40,7 @@ class Sweep:
             pairs = candidates.keys[rows][candidates.is_filled(rows)]
             pairs = pairs[rules.sweeping.take(item_of(pairs))]
         else:
-            scores = self._state.holdings.scores
+            scores = self._state.store.scores
             keys = scores.keys[start - self._candidates : self._rows - self._candidates][:limit]
             fed = np.cumsum(rules.plan.fan_out.take(item_of(keys)))
             keys = keys[: max(1, int(fed.searchsorted(limit, side="right")))]

@@ -62,14 +62,14 @@ def reject(
     if not bad.any():
         return scores, []
     rejections = []
-    spoilt: set[int] = set()
+    rejected_events: set[int] = set()
     for row in bad.nonzero()[0].tolist():
         origin = int(scores.origin[row])
         if not scores.class_count[row]:
             rejections.append(Rejection(origin, *why(row), scores.target[row].decode() or None))
-        elif origin not in spoilt:
-            spoilt.add(origin)
+        elif origin not in rejected_events:
+            rejected_events.add(origin)
             rejections.append(Rejection(origin, *why(row)))
-    if spoilt:
-        bad = bad | np.isin(scores.origin, list(spoilt))
+    if rejected_events:
+        bad = bad | np.isin(scores.origin, list(rejected_events))
     return scores.take((~bad).nonzero()[0]), rejections

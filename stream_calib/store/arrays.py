@@ -23,7 +23,7 @@ def zeros(length: int, dtype: DTypeLike) -> NDArray[Any]:
     return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), dtype)
 
 
-class Growing:
+class GrowableArray:
     """A column that is appended to. `values` is a view of the part in use."""
 
     def __init__(self, first: np.generic) -> None:

@@ -7,7 +7,7 @@ row 0 holds a default can be read at the result of any look-up.
 import numpy as np
 
 from stream_calib.columns import Hashes, Ints, Texts
-from stream_calib.store.arrays import Growing, zeros
+from stream_calib.store.arrays import GrowableArray, zeros
 from stream_calib.store.hashing import GOLDEN, as_words, hash_words
 
 _FEW = 24
@@ -18,7 +18,7 @@ class KeyIndex:
     """Numbers 64-bit keys. Open addressing with triangular probes, at most half full."""
 
     def __init__(self) -> None:
-        self._keys = Growing(np.uint64(0))
+        self._keys = GrowableArray(np.uint64(0))
         self._slots = zeros(16, np.uint32)
 
     def __len__(self) -> int:
@@ -87,8 +87,8 @@ class TextIndex:
 
     def __init__(self) -> None:
         self._index = KeyIndex()
-        self._words = Growing(np.uint64(0))
-        self._ends = Growing(np.uint32(1))
+        self._words = GrowableArray(np.uint64(0))
+        self._ends = GrowableArray(np.uint32(1))
 
     def __len__(self) -> int:
         return len(self._index)

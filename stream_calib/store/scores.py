@@ -5,16 +5,16 @@ import numpy as np
 from stream_calib.columns import Bools, Floats, Hashes, Ints
 from stream_calib.store.arrays import distinct, run_starts
 from stream_calib.store.index import TextIndex
-from stream_calib.store.table import Table, customer_of, item_of, pair
+from stream_calib.store.table import StateTable, customer_of, item_of, pair
 from stream_calib.store.updates import ERASURE, FIRST_SCORED, SUPPRESSION, Updates
 
 NO_TIME = -(2**62)
 
 
-class Holdings:
+class ScoreStore:
     def __init__(self) -> None:
         self.customers = TextIndex()
-        self.scores = Table({"score": np.float64("nan"), "event_time": np.int64(NO_TIME)})
+        self.scores = StateTable({"score": np.float64("nan"), "event_time": np.int64(NO_TIME)})
         self.has_opt_outs = False
         """False spares a look-up per customer."""
 
@@ -50,7 +50,7 @@ class Holdings:
         times: Ints = self.scores["event_time"][self._rows(customer, ERASURE)]
         return times
 
-    def rows_of(self, table: Table, customer: Ints) -> Ints:
+    def rows_of(self, table: StateTable, customer: Ints) -> Ints:
         """The filled rows of some customers. A scan, so that no index by customer costs memory."""
         wanted = np.zeros(len(self.customers), dtype=np.bool_)
         wanted[customer] = True

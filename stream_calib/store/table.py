@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_calib.columns import Bools, Hashes, Ints
-from stream_calib.store.arrays import Growing, distinct
+from stream_calib.store.arrays import GrowableArray, distinct
 from stream_calib.store.index import KeyIndex
 
 Values = Mapping[str, NDArray[Any]]
@@ -26,7 +26,7 @@ def item_of(pairs: Hashes) -> Ints:
     return pairs.view(np.int64) & 0xFFFFFFFF
 
 
-class Table:
+class StateTable:
     """Rows never move. An empty one holds the `empty` values, the first of which is NaN.
 
     Row 0 is always empty, and is what `find` gives for an unknown key.
@@ -36,7 +36,7 @@ class Table:
         self.empty = empty
         self.filled = 0
         self._index = KeyIndex()
-        self._columns = {name: Growing(value) for name, value in empty.items()}
+        self._columns = {name: GrowableArray(value) for name, value in empty.items()}
         self._marker = next(iter(empty))
         self._journal: list[tuple[Ints, Values]] = []
 

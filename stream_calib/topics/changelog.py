@@ -13,21 +13,21 @@ import msgspec
 import numpy as np
 from confluent_kafka import KafkaError, Message
 
-from stream_calib.broker.cluster import Place
+from stream_calib.broker.cluster import TopicPartition
 from stream_calib.columns import Ints
 from stream_calib.errors import StreamCalibError
-from stream_calib.segments.metadata import Standing
+from stream_calib.segments.metadata import PartitionMetadata
 from stream_calib.segments.plan import Catalog
 from stream_calib.segments.state import Rows, State
-from stream_calib.topics.serde import in_pieces, pack, unpack
-from stream_calib.topics.transactions import Record
+from stream_calib.topics.serde import deserialize, serialize, serialize_in_chunks
+from stream_calib.topics.transactions import ProducerRecord
 
 _ROWS_PER_ENTRY = 16_384
 _ENTRY_COST = 200
 """Restoring an entry costs about as much as this many of its rows."""
-_MOST_SURPLUS = 0.5
+_MAX_SURPLUS = 0.5
 """Rewrite once the log costs this much more to restore than a fresh one would."""
-LEAST_SURPLUS_ROWS = 20_000
+MIN_SURPLUS_ROWS = 20_000
 
 
 class StoredRows(msgspec.Struct):
@@ -39,13 +39,13 @@ class StoredRows(msgspec.Struct):
     values: dict[str, np.ndarray]
 
 
-class Entry(msgspec.Struct, omit_defaults=True):
+class ChangelogEntry(msgspec.Struct, omit_defaults=True):
     sequence: int
     base: int
     """The entries from this one on give the whole state."""
     erasures: int
-    """How many of the standing's erasures came before the base."""
-    standing: Standing | None = None
+    """How many of the metadata's erasures came before the base."""
+    metadata: PartitionMetadata | None = msgspec.field(default=None, name="standing")
     rows: StoredRows | None = None
 
 
@@ -59,7 +59,7 @@ class Rewrite:
 
 
 @dataclass(frozen=True)
-class Ledger:
+class LogPosition:
     sequence: int = 0
     base: int = 0
     erasures: int = 0
@@ -68,137 +68,145 @@ class Ledger:
 
 
 class Changelog:
-    def __init__(self, place: Place, ledger: Ledger, most_bytes: int, base_offset: int) -> None:
-        self.place = place
+    def __init__(
+        self, tp: TopicPartition, position: LogPosition, max_bytes: int, base_offset: int
+    ) -> None:
+        self.tp = tp
         self.base_offset = base_offset
         """Nothing before this offset is needed."""
-        self._ledger = self._committed = ledger
-        self._most_bytes = most_bytes
+        self._position = self._committed = position
+        self._max_bytes = max_bytes
         self._opening_offset = base_offset
 
     @property
     def is_rewriting(self) -> bool:
-        return self._ledger.rewrite is not None
+        return self._position.rewrite is not None
 
     def holds_erased(self, state: State) -> bool:
-        return state.standing.erasures > self._ledger.erasures
+        return state.metadata.erasures > self._position.erasures
 
-    def is_overgrown(self, state: State) -> bool:
-        surplus = self._ledger.cost - state.filled
-        return surplus > _MOST_SURPLUS * state.filled + LEAST_SURPLUS_ROWS
+    def has_too_much_surplus(self, state: State) -> bool:
+        surplus = self._position.cost - state.filled
+        return surplus > _MAX_SURPLUS * state.filled + MIN_SURPLUS_ROWS
 
-    def changes(self, state: State) -> Iterator[Record]:
-        if state.standing is not state.committed_standing:
-            yield self._append(self._entry(standing=state.standing))
+    def changes(self, state: State) -> Iterator[ProducerRecord]:
+        if state.metadata is not state.committed_metadata:
+            yield self._append(self._entry(metadata=state.metadata))
         for name, table in state.tables.items():
             if len(rows := table.written()):
                 yield from self._rows(state, name, rows)
 
-    def begin_rewrite(self, state: State) -> Record:
+    def begin_rewrite(self, state: State) -> ProducerRecord:
         remaining = tuple((name, 0, len(table)) for name, table in state.tables.items())
-        ledger = self._ledger
-        rewrite = Rewrite(ledger.sequence, state.standing.erasures, ledger.cost, remaining)
-        self._ledger = replace(ledger, rewrite=rewrite)
-        opening = self._append(self._entry(standing=state.standing))
+        position = self._position
+        rewrite = Rewrite(position.sequence, state.metadata.erasures, position.cost, remaining)
+        self._position = replace(position, rewrite=rewrite)
+        opening = self._append(self._entry(metadata=state.metadata))
         return opening._replace(on_delivery=self._opened)
 
-    def rewrite_slice(self, state: State, limit: int) -> tuple[list[Record], int]:
+    def rewrite_slice(self, state: State, limit: int) -> tuple[list[ProducerRecord], int]:
         """Return the next entries of the rewrite, and how many rows they hold."""
-        rewrite = self._ledger.rewrite
+        rewrite = self._position.rewrite
         assert rewrite
         (name, start, end), *rest = rewrite.remaining
         stop = min(start + limit, end)
         rows = start + state.tables[name].is_filled(slice(start, stop)).nonzero()[0]
         records = list(self._rows(state, name, rows))
         remaining = (*([(name, stop, end)] if stop < end else []), *rest)
-        ledger = self._ledger
+        position = self._position
         if remaining:
-            self._ledger = replace(ledger, rewrite=replace(rewrite, remaining=remaining))
+            self._position = replace(position, rewrite=replace(rewrite, remaining=remaining))
         else:
-            cost = ledger.cost - rewrite.cost_before
-            self._ledger = Ledger(ledger.sequence, rewrite.base, rewrite.erasures, cost)
+            cost = position.cost - rewrite.cost_before
+            self._position = LogPosition(position.sequence, rewrite.base, rewrite.erasures, cost)
             records.append(self._append(self._entry()))
         return records, len(rows)
 
     def commit(self) -> None:
-        if self._ledger.base != self._committed.base:
+        if self._position.base != self._committed.base:
             self.base_offset = self._opening_offset
-        self._committed = self._ledger
+        self._committed = self._position
 
     def undo(self) -> None:
-        self._ledger = self._committed
+        self._position = self._committed
 
     def _opened(self, error: KafkaError | None, message: Message) -> None:
         # A write that was repeated after a lost answer may come back with no offset.
         if error is None:
             self._opening_offset = max(message.offset() or 0, self.base_offset)
 
-    def _rows(self, state: State, table: str, rows: Ints) -> Iterator[Record]:
-        def packed(start: int, stop: int) -> bytes:
+    def _rows(self, state: State, table: str, rows: Ints) -> Iterator[ProducerRecord]:
+        def serialized(start: int, stop: int) -> bytes:
             part = state.dump(table, rows[start:stop])
             customer, item = part.customer.astype(np.uint16), part.item.astype(np.uint16)
             stored = StoredRows(table, part.customers, customer, part.items, item, {**part.values})
             return self._entry(rows=stored)
 
         bounds = np.arange(len(rows) + 1)
-        for value, count in in_pieces(packed, bounds, _ROWS_PER_ENTRY, self._most_bytes):
+        for value, count in serialize_in_chunks(
+            serialized, bounds, _ROWS_PER_ENTRY, self._max_bytes
+        ):
             yield self._append(value, count)
 
-    def _entry(self, standing: Standing | None = None, rows: StoredRows | None = None) -> bytes:
-        ledger = self._ledger
-        return pack(Entry(ledger.sequence, ledger.base, ledger.erasures, standing, rows))
+    def _entry(
+        self, metadata: PartitionMetadata | None = None, rows: StoredRows | None = None
+    ) -> bytes:
+        position = self._position
+        return serialize(
+            ChangelogEntry(position.sequence, position.base, position.erasures, metadata, rows)
+        )
 
-    def _append(self, value: bytes, rows: int = 0) -> Record:
-        ledger = self._ledger
-        cost = ledger.cost + rows + _ENTRY_COST
-        self._ledger = replace(ledger, sequence=ledger.sequence + 1, cost=cost)
-        return Record(self.place.topic, value, partition=self.place.partition)
+    def _append(self, value: bytes, rows: int = 0) -> ProducerRecord:
+        position = self._position
+        cost = position.cost + rows + _ENTRY_COST
+        self._position = replace(position, sequence=position.sequence + 1, cost=cost)
+        return ProducerRecord(self.tp.topic, value, partition=self.tp.partition)
 
 
-class Incomplete(StreamCalibError):
+class ChangelogTruncated(StreamCalibError):
     """A changelog has lost entries that the state rests on."""
 
 
-class Replay:
+class ChangelogLoader:
     """Builds the state of one partition from its committed entries."""
 
-    _ledger: Ledger
+    _position: LogPosition
 
-    def __init__(self, place: Place, catalog: Catalog) -> None:
-        self.place = place
+    def __init__(self, tp: TopicPartition, catalog: Catalog) -> None:
+        self.tp = tp
         self._catalog = catalog
         self._begin(0)
 
     def feed(self, messages: list[Message]) -> None:
         parts: list[Rows] = []
         for message in messages:
-            entry = unpack(Entry, message.value(), self.place.topic)
-            if entry.sequence != self._ledger.sequence:  # What came before has been purged.
+            entry = deserialize(ChangelogEntry, message.value(), self.tp.topic)
+            if entry.sequence != self._position.sequence:  # What came before has been purged.
                 self._begin(entry.sequence)
                 parts.clear()
-            if entry.standing:
-                self.state.load_standing(entry.standing)
-                self._openings[entry.sequence] = message.offset() or 0, self._ledger.cost
-            cost = self._ledger.cost + _ENTRY_COST
+            if entry.metadata:
+                self.state.load_metadata(entry.metadata)
+                self._openings[entry.sequence] = message.offset() or 0, self._position.cost
+            cost = self._position.cost + _ENTRY_COST
             if rows := entry.rows:
                 parts.append(Rows(*msgspec.structs.astuple(rows)))
                 cost += len(rows.customer)
-            self._ledger = Ledger(entry.sequence + 1, entry.base, entry.erasures, cost)
+            self._position = LogPosition(entry.sequence + 1, entry.base, entry.erasures, cost)
         self.state.load(parts)
 
-    def finish(self, most_bytes: int = 0, expect_state: bool = False) -> Changelog:
-        ledger = self._ledger
-        if self._first > ledger.base or (expect_state and not ledger.sequence):
-            raise Incomplete(
-                f"The changelog {self.place} has lost entries that the state rests on: it was "
+    def finish(self, max_bytes: int = 0, expect_state: bool = False) -> Changelog:
+        position = self._position
+        if self._first > position.base or (expect_state and not position.sequence):
+            raise ChangelogTruncated(
+                f"The changelog {self.tp} has lost entries that the state rests on: it was "
                 "trimmed or made anew. Restore that topic, or start over under a new `name`."
             )
-        offset, cost_before = self._openings.get(ledger.base, (0, 0))
-        ledger = replace(ledger, cost=ledger.cost - cost_before)
-        return Changelog(self.place, ledger, most_bytes, offset)
+        offset, cost_before = self._openings.get(position.base, (0, 0))
+        position = replace(position, cost=position.cost - cost_before)
+        return Changelog(self.tp, position, max_bytes, offset)
 
     def _begin(self, sequence: int) -> None:
         self.state = State(self._catalog)
         self._first = sequence
-        self._ledger = Ledger(sequence)
+        self._position = LogPosition(sequence)
         self._openings: dict[int, tuple[int, int]] = {}

@@ -8,7 +8,7 @@ from confluent_kafka import TIMESTAMP_CREATE_TIME, Message
 
 from stream_calib.columns import Hashes
 from stream_calib.events import Rejection
-from stream_calib.topics.transactions import Headers, Record
+from stream_calib.topics.transactions import Headers, ProducerRecord
 
 _PREFIX = "stream-calib."
 _MAX_DETAIL_LENGTH = 500
@@ -58,7 +58,7 @@ class DeadLetter:
         accepted = np.frombuffer(hashes, "<u8", len(hashes) // 8)
         return cls(original, text("reason"), text("detail"), accepted, "truncated" in own)
 
-    def record(self, topic: str, most_bytes: int) -> Record:
+    def record(self, topic: str, max_bytes: int) -> ProducerRecord:
         """One that is too large keeps our headers, and the beginning of its value."""
         original = self.original
         fields = {
@@ -74,12 +74,12 @@ class DeadLetter:
         if len(self.accepted):
             headers.append((_PREFIX + "accepted", self.accepted.astype("<u8").tobytes()))
         key, value = original.key(), original.value()
-        if self.truncated or len(key or b"") + len(value or b"") + _size(headers) > most_bytes:
+        if self.truncated or len(key or b"") + len(value or b"") + _size(headers) > max_bytes:
             headers = [*own, (_PREFIX + "truncated", b"true")]
-            room = max(0, most_bytes - _size(headers))
+            room = max(0, max_bytes - _size(headers))
             key = key and key[: room // 8]
             value = value and value[: room - len(key or b"")]
-        return Record(topic, value, key, headers=headers)
+        return ProducerRecord(topic, value, key, headers=headers)
 
     def _original_headers(self) -> Headers:
         try:

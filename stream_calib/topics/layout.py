@@ -15,17 +15,17 @@ _SMALL_SEGMENTS = {"segment.bytes": str(64 * 2**20), "segment.ms": "3600000"}
 _THIRTY_DAYS = {"retention.ms": str(30 * 86_400_000)}
 
 
-class Right(NamedTuple):
+class Acl(NamedTuple):
     resource: str
     name: str
     pattern: str
     operations: tuple[str, ...]
 
 
-class Layout:
+class TopicLayout:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.shuffle, self.changelog, self.ladders, self.marks, self.retry = (
+        self.shuffle, self.changelog, self.rank_summaries, self.marks, self.retry = (
             f"{settings.name}.{suffix}" for suffix in INTERNAL_TOPICS
         )
         self.dead_letters = settings.output_topic("dead_letters") or ""
@@ -53,7 +53,7 @@ class Layout:
             TopicSpec(self.shuffle, self.settings.join.partitions, purged),
             TopicSpec(self.changelog, self.settings.join.partitions, purged),
             TopicSpec(self.retry, 1, purged),
-            TopicSpec(self.ladders, 1, _COMPACTED | _SMALL_SEGMENTS),
+            TopicSpec(self.rank_summaries, 1, _COMPACTED | _SMALL_SEGMENTS),
             TopicSpec(self.marks, 1, _COMPACTED),
         ]
 
@@ -71,7 +71,7 @@ class Layout:
         return TopicSpec(topic, self.settings.join.partitions)
 
     @property
-    def rights(self) -> list[Right]:
+    def acls(self) -> list[Acl]:
         create = ("Create",) if self.settings.kafka.create_topics else ()
         operations: dict[str, tuple[str, ...]] = dict.fromkeys(self.inputs, ("Read",))
         for spec in self.outputs:
@@ -83,7 +83,7 @@ class Layout:
             operations[spec.name] = ("Read", *create)
         prefix = f"{self.settings.name}."
         return [
-            *(Right("topic", name, "literal", each) for name, each in operations.items()),
-            Right("group", prefix, "prefixed", ("Read",)),
-            Right("transactional-id", prefix, "prefixed", ("Write",)),
+            *(Acl("topic", name, "literal", each) for name, each in operations.items()),
+            Acl("group", prefix, "prefixed", ("Read",)),
+            Acl("transactional-id", prefix, "prefixed", ("Write",)),
         ]

@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass, field
 
-from stream_calib.broker.cluster import Cluster, Offsets, Place
-from stream_calib.broker.log_reader import read_places
+from stream_calib.broker.cluster import Cluster, Offsets, TopicPartition
+from stream_calib.broker.log_reader import read_partitions
 from stream_calib.registry.versions import Version
-from stream_calib.topics.layout import Layout
-from stream_calib.topics.serde import pack, unpack
-from stream_calib.topics.transactions import Record
+from stream_calib.topics.layout import TopicLayout
+from stream_calib.topics.serde import deserialize, serialize
+from stream_calib.topics.transactions import ProducerRecord
 
 
 @dataclass
 class Marks:
     partitions: int | None = None
     """How many the join had when it first ran."""
-    started: set[Place] = field(default_factory=set)
+    started: set[TopicPartition] = field(default_factory=set)
     """Partitions whose offset has been committed, so that a missing one has been lost."""
     replayed: Offsets = field(default_factory=dict)
     """How far the dead letters have been replayed."""
@@ -23,39 +23,41 @@ class Marks:
     outputs: dict[str, str | None] = field(default_factory=dict)
 
 
-def read_marks(cluster: Cluster, layout: Layout) -> Marks:
+def read_marks(cluster: Cluster, layout: TopicLayout) -> Marks:
     marks, topic = Marks(), layout.marks
-    for messages in read_places(cluster, [Place(topic, 0)]):
+    for messages in read_partitions(cluster, [TopicPartition(topic, 0)]):
         for message in messages:
             value = message.value()
             match (message.key() or b"").decode().split("/"):
                 case ["started", name, partition]:
-                    marks.started.add(Place(name, int(partition)))
-                    marks.partitions = unpack(int, value, topic)
+                    marks.started.add(TopicPartition(name, int(partition)))
+                    marks.partitions = deserialize(int, value, topic)
                 case ["replayed", name, partition]:
-                    marks.replayed[Place(name, int(partition))] = unpack(int, value, topic)
+                    marks.replayed[TopicPartition(name, int(partition))] = deserialize(
+                        int, value, topic
+                    )
                 case ["registry", number]:
-                    marks.digests[int(number)] = unpack(str, value, topic)
+                    marks.digests[int(number)] = deserialize(str, value, topic)
                 case ["outputs"]:
-                    marks.outputs = unpack(dict[str, str | None], value, topic)
+                    marks.outputs = deserialize(dict[str, str | None], value, topic)
     return marks
 
 
-def started_mark(layout: Layout, place: Place, join_partitions: int) -> Record:
-    return _mark(layout, f"started/{place.topic}/{place.partition}", join_partitions)
+def started_mark(layout: TopicLayout, tp: TopicPartition, join_partitions: int) -> ProducerRecord:
+    return _mark(layout, f"started/{tp.topic}/{tp.partition}", join_partitions)
 
 
-def replayed_mark(layout: Layout, place: Place, offset: int) -> Record:
-    return _mark(layout, f"replayed/{place.topic}/{place.partition}", offset)
+def replayed_mark(layout: TopicLayout, tp: TopicPartition, offset: int) -> ProducerRecord:
+    return _mark(layout, f"replayed/{tp.topic}/{tp.partition}", offset)
 
 
-def registry_mark(layout: Layout, version: Version) -> Record:
+def registry_mark(layout: TopicLayout, version: Version) -> ProducerRecord:
     return _mark(layout, f"registry/{version.number}", version.digest)
 
 
-def outputs_mark(layout: Layout, outputs: dict[str, str | None]) -> Record:
+def outputs_mark(layout: TopicLayout, outputs: dict[str, str | None]) -> ProducerRecord:
     return _mark(layout, "outputs", outputs)
 
 
-def _mark(layout: Layout, key: str, value: object) -> Record:
-    return Record(layout.marks, pack(value), key.encode(), 0)
+def _mark(layout: TopicLayout, key: str, value: object) -> ProducerRecord:
+    return ProducerRecord(layout.marks, serialize(value), key.encode(), 0)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from stream_calib.broker.cluster import Cluster
 from stream_calib.broker.topics import TopicSpec, ensure_topics
 from stream_calib.errors import StreamCalibError
-from stream_calib.topics.layout import MAX_RECORD_BYTES, Layout
+from stream_calib.topics.layout import MAX_RECORD_BYTES, TopicLayout
 from stream_calib.topics.marks import read_marks
 
 _log = logging.getLogger(__name__)
@@ -15,7 +15,7 @@ _KAFKA_DEFAULT_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
-class Shape:
+class TopicLimits:
     """What the topics turned out to be."""
 
     partitions: int
@@ -29,9 +29,9 @@ class Shape:
         return self.batch_bytes - 500
 
 
-def provision(cluster: Cluster, layout: Layout) -> Shape:
+def provision(cluster: Cluster, layout: TopicLayout) -> TopicLimits:
     cluster.connect()
-    absent = [topic for topic in layout.inputs if not cluster.places(topic)]
+    absent = [topic for topic in layout.inputs if not cluster.partitions(topic)]
     ensure_topics(cluster, [*map(layout.input_spec, absent), *layout.own_topics])
     for topic in absent:
         _log.warning("The source topic %s did not exist, and has been created empty.", topic)
@@ -44,14 +44,14 @@ def provision(cluster: Cluster, layout: Layout) -> Shape:
         for risk in unsafe_settings(spec, configs[spec.name]):
             _log.warning("%s", risk)
     producer_limit = int(layout.settings.kafka.client.get("message.max.bytes", MAX_RECORD_BYTES))
-    limits = {
+    sizes = {
         topic: min(int(config["max.message.bytes"]), producer_limit, MAX_RECORD_BYTES)
         for topic, config in configs.items()
     }
-    return Shape(
+    return TopicLimits(
         partitions=join_partitions(cluster, layout),
-        batch_bytes=min(*limits.values(), _KAFKA_DEFAULT_BYTES),
-        dead_letter_bytes=min(limits[layout.dead_letters], limits[layout.retry]),
+        batch_bytes=min(*sizes.values(), _KAFKA_DEFAULT_BYTES),
+        dead_letter_bytes=min(sizes[layout.dead_letters], sizes[layout.retry]),
     )
 
 
@@ -64,12 +64,12 @@ def unsafe_settings(spec: TopicSpec, actual: Mapping[str, str]) -> Iterator[str]
             )
 
 
-def join_partitions(cluster: Cluster, layout: Layout) -> int:
+def join_partitions(cluster: Cluster, layout: TopicLayout) -> int:
     """Customers are placed by this number, so it can never change."""
-    count = len(cluster.places(layout.shuffle))
+    count = len(cluster.partitions(layout.shuffle))
     first_count = read_marks(cluster, layout).partitions or count
     for topic in (layout.shuffle, layout.changelog):
-        if (found := len(cluster.places(topic))) != first_count:
+        if (found := len(cluster.partitions(topic))) != first_count:
             raise StreamCalibError(
                 f"Topic {topic} has {found} partitions, but customers are spread over "
                 f"{first_count}. That number cannot change: start over under a new `name`."

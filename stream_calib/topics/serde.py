@@ -34,11 +34,11 @@ def _decoder(kind: type) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(kind, dec_hook=_decode_column)
 
 
-def pack(record: object) -> bytes:
+def serialize(record: object) -> bytes:
     return bytes([FORMAT]) + _encoder.encode(record)
 
 
-def unpack(kind: type[_Record], value: bytes | None, topic: str | None) -> _Record:
+def deserialize(kind: type[_Record], value: bytes | None, topic: str | None) -> _Record:
     if value and value[0] != FORMAT:
         raise StreamCalibError(
             f"Topic {topic} holds a record of format {value[0]}, and this release reads format "
@@ -54,20 +54,20 @@ def unpack(kind: type[_Record], value: bytes | None, topic: str | None) -> _Reco
     return record
 
 
-def in_pieces(
-    packed: Callable[[int, int], bytes], bounds: np.ndarray, most_rows: int, most_bytes: int
+def serialize_in_chunks(
+    serialized: Callable[[int, int], bytes], bounds: np.ndarray, max_rows: int, max_bytes: int
 ) -> Iterator[tuple[bytes, int]]:
-    """Pack rows in as few records as the limits allow; also give each record's row count.
+    """Put rows in as few records as the limits allow; also give each record's row count.
 
-    `bounds` are the rows at which a record may begin or end, ascending. `packed` is called for a
-    piece only after the piece before it was taken.
+    `bounds` are the rows at which a record may begin or end, ascending. `serialized` is called
+    for a chunk only after the chunk before it was taken.
     """
-    at, rows = 0, most_rows
+    at, rows = 0, max_rows
     while at < len(bounds) - 1:
         until = max(at + 1, int(bounds.searchsorted(bounds[at] + rows, side="right")) - 1)
         start, stop = int(bounds[at]), int(bounds[until])
-        value = packed(start, stop)
-        if len(value) > most_bytes and until > at + 1:
+        value = serialized(start, stop)
+        if len(value) > max_bytes and until > at + 1:
             rows = (stop - start) // 2
         else:
             yield value, stop - start

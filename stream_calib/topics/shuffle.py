@@ -11,10 +11,10 @@ from stream_calib.store.arrays import factorize
 from stream_calib.store.hashing import hash_texts
 from stream_calib.store.index import TextIndex
 from stream_calib.store.updates import Updates, partition_of
-from stream_calib.topics.serde import in_pieces, pack, unpack
+from stream_calib.topics.serde import deserialize, serialize, serialize_in_chunks
 
 
-class Parcel(msgspec.Struct):
+class ShuffleBatch(msgspec.Struct):
     registry_version: int
     """The join waits until it has this version, lest it forget a score as retired."""
     series_names: np.ndarray
@@ -30,17 +30,17 @@ class Parcel(msgspec.Struct):
         return Updates(self.customer_id, series, self.event_time, self.score, classes)
 
 
-def open_parcel(message: Message) -> Parcel:
-    return unpack(Parcel, message.value(), message.topic())
+def read_shuffle_batch(message: Message) -> ShuffleBatch:
+    return deserialize(ShuffleBatch, message.value(), message.topic())
 
 
-def parcels(
+def shuffle_batches(
     updates: Updates,
     index: TextIndex,
     registry_version: int,
     partitions: int,
-    most_rows: int,
-    most_bytes: int,
+    max_rows: int,
+    max_bytes: int,
 ) -> Iterator[tuple[int, bytes]]:
     """Yield each partition with a value for it. The classes of one event stay together."""
     partition = partition_of(hash_texts(updates.customer_id), partitions)
@@ -49,10 +49,10 @@ def parcels(
     names = index.texts(numbers)
     has_classes = bool(ordered.class_count.any())
 
-    def packed(start: int, stop: int) -> bytes:
+    def serialized(start: int, stop: int) -> bytes:
         used, series = factorize(codes[start:stop])
-        return pack(
-            Parcel(
+        return serialize(
+            ShuffleBatch(
                 registry_version,
                 names.take(used),
                 ordered.customer_id[start:stop],
@@ -69,7 +69,7 @@ def parcels(
             bounds = start + _event_bounds(ordered.class_count[start : start + count])
         else:
             bounds = np.arange(start, start + count + 1)
-        for value, _ in in_pieces(packed, bounds, most_rows, most_bytes):
+        for value, _ in serialize_in_chunks(serialized, bounds, max_rows, max_bytes):
             yield number, value
         start += count
 

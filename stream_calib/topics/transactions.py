@@ -14,7 +14,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from stream_calib.broker.cluster import TIMEOUT_SECONDS, Cluster, Offsets, to_client
 from stream_calib.broker.faults import refusal
-from stream_calib.broker.timeouts import ends_within
+from stream_calib.broker.timeouts import finishes_within
 from stream_calib.errors import StreamCalibError, Unavailable
 from stream_calib.topics.layout import MAX_RECORD_BYTES
 
@@ -22,15 +22,15 @@ Headers = list[tuple[str, Any]]
 ANY_PARTITION = -1
 
 
-class Aborted(Unavailable):
+class TransactionAborted(Unavailable):
     """Nothing of the transaction stands. Undo it in memory, and read its input again."""
 
 
-class Spoilt(Unavailable):
+class ClientsFailed(Unavailable):
     """These clients are of no more use. Make new ones, and go on from what is committed."""
 
 
-class Record(NamedTuple):
+class ProducerRecord(NamedTuple):
     topic: str
     value: bytes | None
     key: bytes | None = None
@@ -39,7 +39,7 @@ class Record(NamedTuple):
     on_delivery: Callable[[KafkaError | None, Message], None] | None = None
 
 
-class Bulk(NamedTuple):
+class KeyedRecords(NamedTuple):
     """Many plain records for one topic, placed by key."""
 
     topic: str
@@ -49,14 +49,14 @@ class Bulk(NamedTuple):
 
 @dataclass
 class Writes:
-    records: list[Record] = field(default_factory=list)
-    bulks: list[Bulk] = field(default_factory=list)
+    records: list[ProducerRecord] = field(default_factory=list)
+    keyed: list[KeyedRecords] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self.records or self.bulks)
+        return bool(self.records or self.keyed)
 
 
-class Transactions:
+class TransactionalProducer:
     """`on_wait` hears why a call must be repeated, and may raise to end the waiting."""
 
     def __init__(
@@ -83,7 +83,7 @@ class Transactions:
             }
         )
         try:
-            self._persist(self._producer.init_transactions, patience=inf)
+            self._retry(self._producer.init_transactions, timeout=inf)
         except KafkaException as failure:
             error = failure.args[0]
             raise refusal(error, f"use transactional.id {transactional_id}") or StreamCalibError(
@@ -97,11 +97,11 @@ class Transactions:
             producer.begin_transaction()
             for record in writes.records:
                 self._produce(record)
-            for bulk in writes.bulks:
-                self._produce_bulk(bulk)
+            for records in writes.keyed:
+                self._produce_keyed(records)
             if offsets:
-                self._persist(self._send_offsets, to_client(offsets), member)
-            self._persist(producer.commit_transaction)
+                self._retry(self._send_offsets, to_client(offsets), member)
+            self._retry(producer.commit_transaction)
         except KafkaException as failure:
             raise self._abort(failure.args[0]) from None
 
@@ -111,10 +111,10 @@ class Transactions:
         """
         send = partial(self._producer.send_offsets_to_transaction, *arguments)
         deliver = partial(self._producer.flush, TIMEOUT_SECONDS)
-        if not ends_within(2 * TIMEOUT_SECONDS, send, meanwhile=deliver):
-            raise Spoilt("Kafka did not take a transaction's offsets in time.")
+        if not finishes_within(2 * TIMEOUT_SECONDS, send, meanwhile=deliver):
+            raise ClientsFailed("Kafka did not take a transaction's offsets in time.")
 
-    def _produce(self, record: Record) -> None:
+    def _produce(self, record: ProducerRecord) -> None:
         options = {name: value for name, value in record._asdict().items() if value is not None}
         while True:
             try:
@@ -122,23 +122,25 @@ class Transactions:
             except BufferError:
                 self._make_room()
 
-    def _produce_bulk(self, bulk: Bulk) -> None:
-        values, keys = iter(bulk.values), iter(bulk.keys)
+    def _produce_keyed(self, records: KeyedRecords) -> None:
+        values, keys = iter(records.values), iter(records.keys)
         while True:
             try:  # No Python runs per record.
-                deque(map(self._producer.produce, repeat(bulk.topic), values, keys), maxlen=0)
+                deque(map(self._producer.produce, repeat(records.topic), values, keys), maxlen=0)
                 return
             except BufferError:
-                refused = len(bulk.values) - length_hint(values) - 1
-                self._produce(Record(bulk.topic, bulk.values[refused], bulk.keys[refused]))
+                refused = len(records.values) - length_hint(values) - 1
+                self._produce(
+                    ProducerRecord(records.topic, records.values[refused], records.keys[refused])
+                )
 
     def _make_room(self) -> None:
         """Records that cannot be delivered time out with their transaction, so this ends."""
         self._producer.flush(0.1)
 
-    def _persist(self, call: Callable[..., Any], *arguments: Any, patience: float = 20) -> None:
+    def _retry(self, call: Callable[..., Any], *arguments: Any, timeout: float = 20) -> None:
         """Not for ever: a stage that does not poll holds up every rebalance of its group."""
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while True:
             try:
                 call(*arguments, TIMEOUT_SECONDS)
@@ -148,7 +150,7 @@ class Transactions:
                     raise
                 cause = f"Kafka does not answer a transaction: {failure.args[0].str()}"
                 if time.monotonic() > deadline:
-                    raise Spoilt(cause) from None
+                    raise ClientsFailed(cause) from None
                 self._on_wait(cause)
 
     def _abort(self, error: KafkaError) -> StreamCalibError:
@@ -157,11 +159,11 @@ class Transactions:
                 self._producer.begin_transaction()
             except KafkaException as failure:
                 error = failure.args[0]
-        outcome: StreamCalibError = Aborted(f"A transaction was aborted: {error.str()}")
+        outcome: StreamCalibError = TransactionAborted(f"A transaction was aborted: {error.str()}")
         try:
-            self._persist(self._producer.abort_transaction)
+            self._retry(self._producer.abort_transaction)
         except KafkaException as failure:
-            outcome = Spoilt(f"A transaction failed: {failure.args[0].str()}")
+            outcome = ClientsFailed(f"A transaction failed: {failure.args[0].str()}")
         if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
             return StreamCalibError(
                 f"A record is too large: {error.str()}. Give the topics the max.message.bytes "

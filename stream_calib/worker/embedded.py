@@ -2,28 +2,28 @@
 
 from collections.abc import Collection
 
-from stream_calib.broker.cluster import Cluster, Offsets, Place
+from stream_calib.broker.cluster import Cluster, Offsets, TopicPartition
 from stream_calib.settings import KafkaSettings
-from stream_calib.topics.layout import Layout
-from stream_calib.topics.provisioning import Shape
-from stream_calib.worker.monitoring.stats import Vitals
+from stream_calib.topics.layout import TopicLayout
+from stream_calib.topics.provisioning import TopicLimits
+from stream_calib.worker.monitoring.stats import WorkerStats
 
 
 class EmbeddedCluster(Cluster):
     """The mock makes a topic when it is first named, keeps no group's offsets, and cannot purge."""
 
-    def __init__(self, kafka: KafkaSettings, vitals: Vitals) -> None:
+    def __init__(self, kafka: KafkaSettings, stats: WorkerStats) -> None:
         super().__init__(kafka)
-        self._vitals = vitals
+        self._stats = stats
 
-    def provision(self, layout: Layout) -> Shape:
+    def provision(self, layout: TopicLayout) -> TopicLimits:
         producer = self.new_producer(**{"allow.auto.create.topics": True})
         for topic in [*layout.inputs, *(spec.name for spec in layout.own_topics)]:
             producer.list_topics(topic, timeout=5)
-        return Shape(partitions=len(self.places(layout.shuffle)))
+        return TopicLimits(partitions=len(self.partitions(layout.shuffle)))
 
-    def group_offsets(self, group: str, places: Collection[Place]) -> Offsets:
-        return self._vitals.stages[group.rpartition(".")[2]].offsets
+    def group_offsets(self, group: str, partitions: Collection[TopicPartition]) -> Offsets:
+        return self._stats.stages[group.rpartition(".")[2]].offsets
 
     def purge(self, before: Offsets) -> None:
         return

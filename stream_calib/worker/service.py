@@ -12,21 +12,21 @@ from stream_calib.broker.registry_store import open_registry
 from stream_calib.errors import StreamCalibError, Unavailable
 from stream_calib.settings import Settings
 from stream_calib.times import Clock, wall_clock
-from stream_calib.topics.layout import Layout
+from stream_calib.topics.layout import TopicLayout
 from stream_calib.topics.provisioning import provision
 from stream_calib.wire.schema_registry import open_schema_registry
 from stream_calib.worker.calibrate.stage import CalibrateStage
 from stream_calib.worker.embedded import EmbeddedCluster
 from stream_calib.worker.join.stage import JoinStage
 from stream_calib.worker.monitoring.http import serving
-from stream_calib.worker.monitoring.stats import Problem, Vitals
+from stream_calib.worker.monitoring.stats import Problem, WorkerStats
 from stream_calib.worker.runtime.context import Context
-from stream_calib.worker.runtime.idleness import Idleness
+from stream_calib.worker.runtime.idleness import IdleDetector
 from stream_calib.worker.runtime.loop import Stage
 from stream_calib.worker.runtime.purging import Upkeep
-from stream_calib.worker.runtime.registry_watcher import Versions
+from stream_calib.worker.runtime.registry_watcher import RegistryWatcher
 from stream_calib.worker.runtime.runner import Runner
-from stream_calib.worker.runtime.startup_checks import require_continuity
+from stream_calib.worker.runtime.startup_checks import check_against_marks
 
 _log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.2
@@ -39,7 +39,7 @@ class Worker:
     def __init__(
         self, settings: Settings, embedded: bool = False, clock: Clock = wall_clock
     ) -> None:
-        self.vitals = Vitals(clock)
+        self.stats = WorkerStats(clock)
         self.went_idle = False
         self._settings = settings
         self._embedded = embedded
@@ -53,37 +53,37 @@ class Worker:
     def run(self, until_idle: bool = False) -> None:
         with ExitStack() as stack:
             if self._settings.http.listen:
-                stack.enter_context(serving(self._settings, self.vitals))
+                stack.enter_context(serving(self._settings, self.stats))
             if context := self._start(until_idle):
                 self._run(context, until_idle)
 
-    def _start(self, impatient: bool) -> Context | None:
+    def _start(self, fail_fast: bool) -> Context | None:
         """A service waits for Kafka. A run that is meant to end reports its absence."""
         while not self._stop_asked:
             try:
                 return self._connect()
             except Unavailable as fault:
-                if impatient:
+                if fail_fast:
                     raise
                 self._kafka_failed(fault)
                 time.sleep(1)
         return None
 
     def _connect(self) -> Context:
-        settings, layout = self._settings, Layout(self._settings)
+        settings, layout = self._settings, TopicLayout(self._settings)
         cluster: Cluster
         if self._embedded:
-            cluster = EmbeddedCluster(settings.kafka, self.vitals)
-            shape = cluster.provision(layout)
+            cluster = EmbeddedCluster(settings.kafka, self.stats)
+            limits = cluster.provision(layout)
         else:
             cluster = Cluster(settings.kafka, settings.name)
-            shape = provision(cluster, layout)
+            limits = provision(cluster, layout)
         registry = open_registry(settings.registry_location, settings.kafka)
-        versions = Versions(registry, settings.registry.version, self.vitals)
-        require_continuity(cluster, layout, versions)
+        versions = RegistryWatcher(registry, settings.registry.version, self.stats)
+        check_against_marks(cluster, layout, versions)
         schemas = open_schema_registry(settings.schema_registry)
-        self.vitals.kafka_fault = None
-        return Context(layout, cluster, shape, versions, schemas, self.vitals, self.vitals.clock)
+        self.stats.kafka_fault = None
+        return Context(layout, cluster, limits, versions, schemas, self.stats, self.stats.clock)
 
     def _run(self, context: Context, until_idle: bool) -> None:
         stages: list[Stage] = [CalibrateStage(context), JoinStage(context)]
@@ -97,15 +97,15 @@ class Worker:
             thread.start()
         try:
             with ExitStack() as stack:
-                chores: dict[Callable[[], object], float] = {
-                    context.versions.look: 0,
+                jobs: dict[Callable[[], object], float] = {
+                    context.versions.refresh: 0,
                     upkeep.measure_lag: 2,
                     upkeep.purge: 5,
                 }
                 if until_idle:
-                    idleness = stack.enter_context(closing(Idleness(context)))
-                    chores[partial(self._stop_if_idle, idleness)] = 0
-                self._watch(chores)
+                    idleness = stack.enter_context(closing(IdleDetector(context)))
+                    jobs[partial(self._stop_if_idle, idleness)] = 0
+                self._watch(jobs)
         finally:
             self._stopping.set()
             deadline = time.monotonic() + _SHUTDOWN_SECONDS
@@ -113,19 +113,19 @@ class Worker:
                 thread.join(max(0, deadline - time.monotonic()))
         if self._failures:
             raise self._failures[0]
-        if not self.vitals.kafka_fault:
+        if not self.stats.kafka_fault:
             with suppress(Unavailable):
                 upkeep.purge()
-        written = ", ".join(f"{count:,} {name}" for name, count in self.vitals.written.items())
+        written = ", ".join(f"{count:,} {name}" for name, count in self.stats.written.items())
         _log.info(
             "Stopped. This worker read %s records, and wrote %s and %s dead letters.",
-            f"{self.vitals.read.total():,}",
+            f"{self.stats.read.total():,}",
             written or "no events",
-            f"{self.vitals.dead_letters.total():,}",
+            f"{self.stats.dead_letters.total():,}",
         )
 
-    def _stop_if_idle(self, idleness: Idleness) -> None:
-        if idleness.is_reached():
+    def _stop_if_idle(self, idleness: IdleDetector) -> None:
+        if idleness.is_idle():
             self.went_idle = True
             self._stopping.set()
 
@@ -140,20 +140,20 @@ class Worker:
         due = dict.fromkeys(seconds_between, 0.0)
         failing = set()
         while not (self._stop_asked or self._stopping.wait(_TICK_SECONDS)):
-            for chore, seconds in seconds_between.items():
-                if time.monotonic() >= due[chore] and not self._stop_asked:
+            for job, seconds in seconds_between.items():
+                if time.monotonic() >= due[job] and not self._stop_asked:
                     try:
-                        chore()
-                        failing.discard(chore)
+                        job()
+                        failing.discard(job)
                     except Unavailable as fault:
-                        failing.add(chore)
+                        failing.add(job)
                         self._kafka_failed(fault)
-                    due[chore] = time.monotonic() + seconds
+                    due[job] = time.monotonic() + seconds
             if not failing:
-                self.vitals.kafka_fault = None
+                self.stats.kafka_fault = None
 
     def _kafka_failed(self, fault: StreamCalibError) -> None:
-        vitals = self.vitals
-        since = vitals.kafka_fault.at if vitals.kafka_fault else vitals.clock()
-        vitals.kafka_fault = Problem(since, str(fault))
-        vitals.problem("kafka", str(fault))
+        stats = self.stats
+        since = stats.kafka_fault.at if stats.kafka_fault else stats.clock()
+        stats.kafka_fault = Problem(since, str(fault))
+        stats.problem("kafka", str(fault))

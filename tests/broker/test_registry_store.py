@@ -38,9 +38,9 @@ def priors(count):
 def test_only_a_publish_makes_the_topic_and_it_is_kept_for_ever(settings, topic):
     cluster, registry = Cluster(settings), open_registry(f"kafka://{topic}", settings)
     registry.publish([prior("a")], dry_run=True)
-    assert cluster.places(topic) == []
+    assert cluster.partitions(topic) == []
     registry.publish([prior("a")])
-    assert len(cluster.places(topic)) == 1
+    assert len(cluster.partitions(topic)) == 1
     assert cluster.topic_config(topic)["retention.ms"] == "-1"
 
 

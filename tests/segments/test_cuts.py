@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stream_calib.segments.cuts import build_ladder, merge_ladders, rank_order, wanted_size
+from stream_calib.segments.cuts import cut_from_summaries, rank_order, summarize_ranks, wanted_size
 from tests.support.entries import segment
 
 SHAPES = {
@@ -25,12 +25,14 @@ def test_a_cut_is_a_prefix_of_nearly_the_size_asked_for(shape, partitions, custo
     probability = SHAPES[shape](random, customers)
     hashes = random.integers(2**64, size=customers, dtype=np.uint64)
     owner = hashes % np.uint64(partitions)
-    ladders = [build_ladder(probability[owner == n], hashes[owner == n]) for n in range(partitions)]
+    summaries = [
+        summarize_ranks(probability[owner == n], hashes[owner == n]) for n in range(partitions)
+    ]
     ranking = np.lexsort((hashes, -probability))
     assert (rank_order(probability, hashes) == ranking).all()
     for rule in RULES:
         definition = segment("s", "m", **rule)
-        cut = merge_ladders(definition, ladders)
+        cut = cut_from_summaries(definition, summaries)
         is_in = (probability > cut.probability) | (
             (probability == cut.probability) & (hashes <= cut.customer_hash)
         )

@@ -6,7 +6,7 @@ import pytest
 from stream_calib.columns import strings, texts
 from stream_calib.events import Suppressions
 from stream_calib.registry.versions import Version
-from stream_calib.segments.cuts import merge_ladders
+from stream_calib.segments.cuts import cut_from_summaries
 from stream_calib.segments.emitting import Outbox
 from stream_calib.segments.partition import Partition
 from stream_calib.segments.plan import Catalog, Plan
@@ -52,11 +52,11 @@ class Bench:
     def settle(self, outbox=None):
         partition, outbox = self.partition, outbox or Outbox()
         while partition.has_work(self.now) or not partition.is_settled:
-            partition.tend(self.now, 2, outbox)
-            names = partition.stale_ladders - partition.state.standing.sweeping
-            ranked, ladders = partition.plan.ranked, partition.take_ladders(names)
+            partition.maintain(self.now, 2, outbox)
+            names = partition.stale_summaries - partition.state.metadata.sweeping
+            ranked, summaries = partition.plan.ranked, partition.take_summaries(names)
             partition.move_cuts(
-                {name: merge_ladders(ranked[name], [each]) for name, each in ladders}
+                {name: cut_from_summaries(ranked[name], [each]) for name, each in summaries}
             )
         return self._told(outbox)
 
@@ -129,7 +129,7 @@ def test_age_takes_a_customer_out_and_retention_frees_the_memory():
     assert bench.partition.state.filled == 3
     bench.now += 2 * HOUR
     bench.settle()
-    assert len(bench.partition.state.compacted().holdings.customers) == 1
+    assert len(bench.partition.state.compacted().store.customers) == 1
 
 
 @pytest.mark.parametrize(

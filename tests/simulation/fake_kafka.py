@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from itertools import count
 from zlib import crc32
 
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message
+from confluent_kafka import TopicPartition as ClientPartition
 
-from stream_calib.broker.cluster import Cluster, Place
+from stream_calib.broker.cluster import Cluster, TopicPartition
 
 DEFAULT_CONFIG = {"max.message.bytes": "1000000", "retention.ms": "1", "retention.bytes": "-1"}
 
@@ -23,7 +24,7 @@ def failure(code, **kind):
 @dataclass(eq=False)
 class Transaction:
     state: str = "open"
-    places: set = field(default_factory=set)
+    partitions: set = field(default_factory=set)
     offsets: dict = field(default_factory=dict)
 
 
@@ -57,14 +58,14 @@ class FakeKafka(Cluster):
         self.member_ids = count(1)
 
     def create(self, spec):
-        self.logs |= {Place(spec.name, number): Log() for number in range(spec.partitions)}
+        self.logs |= {TopicPartition(spec.name, number): Log() for number in range(spec.partitions)}
         self.configs[spec.name] = DEFAULT_CONFIG | dict(spec.config)
 
-    def append(self, place, transaction=None, **fields):
-        log = self.logs[place]
-        message = Message(*place, len(log.entries), timestamp=(1, 1), **fields)
+    def append(self, tp, transaction=None, **fields):
+        log = self.logs[tp]
+        message = Message(*tp, len(log.entries), timestamp=(1, 1), **fields)
         if transaction:
-            transaction.places.add(place)
+            transaction.partitions.add(tp)
             log.open_since.setdefault(transaction, len(log.entries))
         log.entries.append((message, transaction))
         return message
@@ -72,29 +73,29 @@ class FakeKafka(Cluster):
     def end(self, transaction, state):
         transaction.state = state
         self.open.remove(transaction)
-        for place in transaction.places:
-            self.logs[place].entries.append((None, None))
-            del self.logs[place].open_since[transaction]
+        for tp in transaction.partitions:
+            self.logs[tp].entries.append((None, None))
+            del self.logs[tp].open_since[transaction]
         if state == "committed":
-            for (group, place), offset in transaction.offsets.items():
-                self.offsets[group][place] = offset
+            for (group, tp), offset in transaction.offsets.items():
+                self.offsets[group][tp] = offset
 
     def committed_records(self, topic):
         return [
             message
-            for place in self.places(topic)
-            for message, owner in self.logs[place].entries[self.logs[place].start :]
+            for tp in self.partitions(topic)
+            for message, owner in self.logs[tp].entries[self.logs[tp].start :]
             if message is not None and (not owner or owner.state == "committed")
         ]
 
     def rebalance(self, group):
         """Hand out, at random, the partitions that nobody has."""
         members = self.members[group]
-        owned = {place for member in members for place in member.owned}
-        free = [p for t in members[0].topics for p in self.places(t)] if members else []
-        for place in free:
-            if place not in owned:
-                self.random.choice(members).give(place)
+        owned = {tp for member in members for tp in member.owned}
+        free = [p for t in members[0].topics for p in self.partitions(t)] if members else []
+        for tp in free:
+            if tp not in owned:
+                self.random.choice(members).give(tp)
         self.generations[group] += 1
 
     def expel(self, consumer, notices):
@@ -116,27 +117,27 @@ class FakeKafka(Cluster):
     def connect(self):
         pass
 
-    def places(self, topic):
-        return [place for place in self.logs if place.topic == topic]
+    def partitions(self, topic):
+        return [tp for tp in self.logs if tp.topic == topic]
 
     def topic_config(self, topic):
         return self.configs[topic]
 
-    def starts(self, places):
-        return {place: self.logs[place].start for place in places}
+    def starts(self, partitions):
+        return {tp: self.logs[tp].start for tp in partitions}
 
-    def ends(self, places):
-        return {place: len(self.logs[place].entries) for place in places}
+    def ends(self, partitions):
+        return {tp: len(self.logs[tp].entries) for tp in partitions}
 
-    def stable_ends(self, places):
-        return {place: self.logs[place].stable_end for place in places}
+    def stable_ends(self, partitions):
+        return {tp: self.logs[tp].stable_end for tp in partitions}
 
-    def group_offsets(self, group, places):
-        return {place: at for place, at in self.offsets[group].items() if place in places}
+    def group_offsets(self, group, partitions):
+        return {tp: at for tp, at in self.offsets[group].items() if tp in partitions}
 
     def purge(self, before):
-        for place, offset in before.items():
-            self.logs[place].start = max(self.logs[place].start, offset)
+        for tp, offset in before.items():
+            self.logs[tp].start = max(self.logs[tp].start, offset)
 
 
 class FakeProducer:
@@ -162,9 +163,9 @@ class FakeProducer:
             raise BufferError
         self._require_open()
         if partition < 0:
-            partition = crc32(key or b"") % len(self._kafka.places(topic))
-        place = Place(topic, partition)
-        message = self._kafka.append(place, self.transaction, key=key, value=value, headers=headers)
+            partition = crc32(key or b"") % len(self._kafka.partitions(topic))
+        tp = TopicPartition(topic, partition)
+        message = self._kafka.append(tp, self.transaction, key=key, value=value, headers=headers)
         if on_delivery:
             on_delivery(None, message)
 
@@ -180,7 +181,7 @@ class FakeProducer:
             and generation == self._kafka.generations[group]
         ):
             raise failure(KafkaError.ILLEGAL_GENERATION, txn_requires_abort=True)
-        self.transaction.offsets |= {(group, _place(at)): at.offset for at in offsets}
+        self.transaction.offsets |= {(group, _tp(at)): at.offset for at in offsets}
 
     def commit_transaction(self, timeout):
         if self.transaction.state != "committed":
@@ -222,13 +223,13 @@ class FakeConsumer:
         self._callbacks = {"assign": on_assign, "revoke": on_revoke, "lost": on_lost}
         self._events.append(("join", []))
 
-    def give(self, place):
-        self.owned.append(place)
-        self._events.append(("assign", [place]))
+    def give(self, tp):
+        self.owned.append(tp)
+        self._events.append(("assign", [tp]))
 
-    def ask_back(self, place):
-        if ("revoke", [place]) not in self._events:
-            self._events.append(("revoke", [place]))
+    def ask_back(self, tp):
+        if ("revoke", [tp]) not in self._events:
+            self._events.append(("revoke", [tp]))
 
     def lose(self, notices):
         self._events = [("lost", list(self._next)), ("join", [])]
@@ -249,82 +250,82 @@ class FakeConsumer:
         random, messages = self._kafka.random, []
         while self._events:
             self._serve(*self._events.pop(0))
-        places = [place for place in self._next if place not in self._paused]
-        for place in random.sample(places, len(places)):
-            messages += self._fetch(place, min(most - len(messages), random.randint(1, 6)))
+        partitions = [tp for tp in self._next if tp not in self._paused]
+        for tp in random.sample(partitions, len(partitions)):
+            messages += self._fetch(tp, min(most - len(messages), random.randint(1, 6)))
         if not (messages or self.group) and timeout >= 0.2:  # Whoever waits sees a timeout pass.
-            for transaction in {t for p in places for t in self._kafka.logs[p].open_since}:
+            for transaction in {t for p in partitions for t in self._kafka.logs[p].open_since}:
                 self._kafka.end(transaction, "fenced")
         self._has_fetched = bool(messages) or (most > 1 and self._has_fetched)
         return messages
 
     def committed(self, partitions, timeout):
-        keys = [(self.group, _place(at)) for at in partitions]
+        keys = [(self.group, _tp(at)) for at in partitions]
         if any(key in each.offsets for each in self._kafka.open for key in keys):
             raise failure(KafkaError._TIMED_OUT)
         offsets = self._kafka.offsets[self.group]
-        return [TopicPartition(*place, offsets.get(place, -1001)) for _, place in keys]
+        return [ClientPartition(*tp, offsets.get(tp, -1001)) for _, tp in keys]
 
     def incremental_assign(self, partitions):
         for at in partitions:
             assert at.offset >= 0, "the real client may look this up again after a seek"
-            self._next[_place(at)] = at.offset
+            self._next[_tp(at)] = at.offset
 
     def incremental_unassign(self, partitions):
-        for place in map(_place, partitions):
+        for tp in map(_tp, partitions):
             for known in (self._next, self._position, self._reported_end):
-                known.pop(place, None)
+                known.pop(tp, None)
 
     def position(self, partitions):
         if self.group and self._has_fetched:  # The last call before a transaction.
             self._kafka.interrupt()
-        places = map(_place, partitions)
-        return [TopicPartition(*place, self._position.get(place, -1001)) for place in places]
+        partitions = map(_tp, partitions)
+        return [ClientPartition(*tp, self._position.get(tp, -1001)) for tp in partitions]
 
     def seek(self, at):
-        self._next[_place(at)] = at.offset
-        self._position.pop(_place(at), None)
+        self._next[_tp(at)] = at.offset
+        self._position.pop(_tp(at), None)
 
     def pause(self, partitions):
-        self._paused.update(map(_place, partitions))
+        self._paused.update(map(_tp, partitions))
 
     def resume(self, partitions):
-        self._paused.difference_update(map(_place, partitions))
+        self._paused.difference_update(map(_tp, partitions))
 
     def close(self):
         self._kafka.expel(self, notices=True)
 
-    def _serve(self, kind, places):
-        partitions = [TopicPartition(*place) for place in places]
+    def _serve(self, kind, partitions):
+        given = [ClientPartition(*tp) for tp in partitions]
         if kind == "join":
             self._member_id = f"member-{next(self._kafka.member_ids)}"
             self._kafka.members[self.group].append(self)
             self._callbacks["assign"](self, [])
         else:
-            self._callbacks[kind](self, partitions)
+            self._callbacks[kind](self, given)
         if kind in ("revoke", "lost"):
-            self.incremental_unassign(partitions)
+            self.incremental_unassign(given)
         if kind == "revoke":
-            self.owned.remove(places[0])
+            self.owned.remove(partitions[0])
         if kind in ("revoke", "join"):
             self._kafka.rebalance(self.group)
 
-    def _fetch(self, place, most):
-        log, at, messages = self._kafka.logs[place], self._next[place], []
+    def _fetch(self, tp, most):
+        log, at, messages = self._kafka.logs[tp], self._next[tp], []
         if at < log.start and self.group:
-            return [Message(*place, at, error=KafkaError(KafkaError._AUTO_OFFSET_RESET))]
+            return [Message(*tp, at, error=KafkaError(KafkaError._AUTO_OFFSET_RESET))]
         at, end = max(at, log.start), log.stable_end
         while at < end and len(messages) < most:
             message, owner = log.entries[at]
             if message is not None and (not owner or owner.state == "committed"):
                 messages.append(message)
-            at = self._position[place] = at + 1
-        self._next[place] = at
-        if not self.group and len(messages) < most and self._reported_end.get(place) != at == end:
-            self._reported_end[place] = at
-            messages.append(Message(*place, at, error=KafkaError(KafkaError._PARTITION_EOF)))
+            at = self._position[tp] = at + 1
+        self._next[tp] = at
+        if not self.group and len(messages) < most and self._reported_end.get(tp) != at == end:
+            self._reported_end[tp] = at
+            messages.append(Message(*tp, at, error=KafkaError(KafkaError._PARTITION_EOF)))
         return messages
 
 
-def _place(at):
-    return Place(at.topic, at.partition)
+def _tp(at):
+    return TopicPartition(at.topic, at.partition)

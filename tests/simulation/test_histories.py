@@ -17,7 +17,7 @@ from stream_calib.segments import state
 from stream_calib.segments.series import Series
 from stream_calib.store.hashing import hash_texts
 from stream_calib.topics import changelog
-from stream_calib.topics.serde import unpack
+from stream_calib.topics.serde import deserialize
 from stream_calib.worker.calibrate.processing import score_hashes
 from stream_calib.worker.join import stage as join_stage
 from tests.simulation.world import World
@@ -33,8 +33,8 @@ GROUP = 25
 def small_slices(monkeypatch, caplog):
     """So that sweeps, rewrites and compaction happen, and are cut short, with few customers."""
     monkeypatch.setattr(join_stage, "LIVE_ROWS", 12)
-    monkeypatch.setattr(join_stage, "TENDED_ROWS", 8)
-    monkeypatch.setattr(changelog, "LEAST_SURPLUS_ROWS", 3000)
+    monkeypatch.setattr(join_stage, "MAINTENANCE_ROWS", 8)
+    monkeypatch.setattr(changelog, "MIN_SURPLUS_ROWS", 3000)
     monkeypatch.setattr(state, "_COMPACT_FROM_ROWS", 2)
     caplog.set_level(logging.ERROR, logger="stream_calib")
 
@@ -62,10 +62,10 @@ def once_faults(world, oracles):
     audit.sent(world.events)
     audit.received(world.output("calibrated"))
     letters = world.dead_letters()
-    places = Counter(
+    partitions = Counter(
         (e.original.topic(), e.original.partition(), e.original.offset()) for e in letters
     )
-    faults = Counter({"doubled dead letter": places.total() - len(places)})
+    faults = Counter({"doubled dead letter": partitions.total() - len(partitions)})
     faults["junk"] = abs(sum(each.reason == "undecodable" for each in letters) - world.junk)
     for letter in letters:
         if letter.reason != "undecodable":
@@ -102,7 +102,7 @@ def may_be_true(change, world, oracles):
 def erased_scores_in_changelog(world):
     erasures = [each for each in world.opt_outs if each["action"] == "erase"]
     for message in world.kafka.committed_records(world.layout.changelog):
-        rows = unpack(changelog.Entry, message.value(), None).rows
+        rows = deserialize(changelog.ChangelogEntry, message.value(), None).rows
         if rows and rows.table == "scores":
             is_score = np.array([not name.startswith(b"\xfe") for name in rows.items])[rows.item]
             held = is_score & (rows.values["score"] >= 0)

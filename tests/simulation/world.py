@@ -10,17 +10,17 @@ from stream_calib.operations.dead_letters import dead_letters, replay_dead_lette
 from stream_calib.registry import storage
 from stream_calib.registry.log import Registry
 from stream_calib.settings import Settings
-from stream_calib.topics.layout import Layout
-from stream_calib.topics.provisioning import Shape
-from stream_calib.topics.transactions import Spoilt
+from stream_calib.topics.layout import TopicLayout
+from stream_calib.topics.provisioning import TopicLimits
+from stream_calib.topics.transactions import ClientsFailed
 from stream_calib.worker.calibrate.stage import CalibrateStage
 from stream_calib.worker.join.stage import JoinStage
-from stream_calib.worker.monitoring.stats import Vitals
+from stream_calib.worker.monitoring.stats import WorkerStats
 from stream_calib.worker.runtime.context import Context
-from stream_calib.worker.runtime.idleness import Idleness
+from stream_calib.worker.runtime.idleness import IdleDetector
 from stream_calib.worker.runtime.loop import Loop
 from stream_calib.worker.runtime.purging import Upkeep
-from stream_calib.worker.runtime.registry_watcher import Versions
+from stream_calib.worker.runtime.registry_watcher import RegistryWatcher
 from tests.simulation import story
 from tests.simulation.fake_kafka import FakeKafka, failure
 from tests.support.entries import version_of
@@ -44,11 +44,11 @@ class Process:
     """One worker."""
 
     def __init__(self, world):
-        vitals = Vitals(world.clock)
-        versions = Versions(Registry(world.store), None, vitals)
-        shape = Shape(world.settings.join.partitions)
+        stats = WorkerStats(world.clock)
+        versions = RegistryWatcher(Registry(world.store), None, stats)
+        limits = TopicLimits(world.settings.join.partitions)
         self.context = Context(
-            world.layout, world.kafka, shape, versions, None, vitals, world.clock
+            world.layout, world.kafka, limits, versions, None, stats, world.clock
         )
         self.stages = {s.name: s for s in (CalibrateStage(self.context), JoinStage(self.context))}
         self.upkeep = Upkeep(self.context)
@@ -59,13 +59,13 @@ class Process:
             self.loops[name] = Loop(self.stages[name], self.context, lambda cause: None)
         try:
             self.loops[name].step()
-        except Spoilt:
+        except ClientsFailed:
             self.loops.pop(name).close()
         except Unavailable:
             pass
 
     def consumers(self):
-        return [loop._intake._consumer for loop in self.loops.values()]
+        return [loop._consumer._client for loop in self.loops.values()]
 
 
 class World:
@@ -84,7 +84,7 @@ class World:
                 "join": join | {"cut_interval": "2s", "erase_interval": "5s"},
             }
         )
-        self.layout = Layout(self.settings)
+        self.layout = TopicLayout(self.settings)
         self.kafka = FakeKafka(random, self.settings.kafka)
         for spec in [*map(self.layout.input_spec, self.layout.inputs), *self.layout.own_topics]:
             self.kafka.create(spec)
@@ -109,7 +109,7 @@ class World:
             self._send_opt_out: 1,
             self._send_junk: 0.3,
             self._change_registry: 1.5,
-            self._do_chores: 3,
+            self._run_periodic_jobs: 3,
             self._pass_time: 2,
             self._move_partition: 1,
             self._start_or_stop: 0.5,
@@ -124,17 +124,17 @@ class World:
     def settle(self):
         """Until the product itself says that the group is idle, also after a last replay."""
         self._time_out_transactions()
-        idleness = Idleness(self.processes[0].context)
+        idleness = IdleDetector(self.processes[0].context)
         for _ in range(2):
             self._replay()
             for _ in range(300):
                 self.now += 700
                 for process in self.processes:
-                    process.context.versions.look()
+                    process.context.versions.refresh()
                     for name in process.stages:
                         process.step(name)
                     process.upkeep.purge()
-                if idleness.is_reached():
+                if idleness.is_idle():
                     break
             else:
                 raise AssertionError("the group never went idle")
@@ -192,7 +192,7 @@ class World:
             self.kafka.expel(consumer, notices=self.random.random() < 0.5)
 
     def _send(self, topic, value):
-        self.kafka.append(self.random.choice(self.kafka.places(topic)), value=value)
+        self.kafka.append(self.random.choice(self.kafka.partitions(topic)), value=value)
 
     def _send_scores(self):
         for _ in range(self.random.randint(1, 8)):
@@ -215,9 +215,9 @@ class World:
     def _change_registry(self):
         self._publish(story.next_registry(self.random, self.registries))
 
-    def _do_chores(self):
+    def _run_periodic_jobs(self):
         process = self.random.choice(self.processes)
-        process.context.versions.look()
+        process.context.versions.refresh()
         process.upkeep.purge()
 
     def _pass_time(self):

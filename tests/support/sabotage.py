@@ -2,12 +2,16 @@
 
 from stream_calib.segments.state import State
 from stream_calib.topics.changelog import Changelog
-from stream_calib.worker.runtime.group_consumer import Intake
+from stream_calib.worker.runtime.group_consumer import GroupConsumer
 
 
 def no_fencing(patch, anonymous):
     """Offsets go with `anonymous(consumer, group)`: group metadata that names no member."""
-    patch(Intake, "membership", lambda intake: anonymous(intake._consumer, intake.group))
+    patch(
+        GroupConsumer,
+        "group_metadata",
+        lambda consumer: anonymous(consumer._client, consumer.group),
+    )
 
 
 def no_undo(patch):

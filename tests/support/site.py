@@ -20,7 +20,7 @@ from stream_calib.errors import Unavailable
 from stream_calib.operations.dead_letters import dead_letters
 from stream_calib.operations.outputs import output_records
 from stream_calib.settings import load_settings
-from stream_calib.topics.layout import Layout
+from stream_calib.topics.layout import TopicLayout
 from stream_calib.worker.service import Worker
 from tests.support.entries import version_of
 from tests.support.jvm import free_ports
@@ -86,7 +86,7 @@ class Site:
             self._values[key] = merged
         self.config.write_text(tomli_w.dumps(self._values))
         self.settings = load_settings(self.config)
-        self.layout = Layout(self.settings)
+        self.layout = TopicLayout(self.settings)
 
     def listen(self):
         self.configure(http={"listen": f"127.0.0.1:{free_ports(1)[0]}"})
@@ -157,7 +157,9 @@ class Site:
         def is_drained(stage):
             topics = self.layout.topics_read[stage]
             with suppress(Unavailable):  # A topic may be new, and a broker just back.
-                ends = self.cluster.ends([p for each in topics for p in self.cluster.places(each)])
+                ends = self.cluster.ends(
+                    [p for each in topics for p in self.cluster.partitions(each)]
+                )
                 return ends and self.cluster.group_offsets(self.layout.group(stage), ends) == ends
 
         wait_until(lambda: is_drained("calibrate") and is_drained("join"))

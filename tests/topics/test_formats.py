@@ -1,4 +1,4 @@
-"""`format-1/` holds the topics of a made-up installation that was stopped with parcels unjoined.
+"""`format-1/` holds the topics of a made-up installation that was stopped in mid-shuffle.
 
 Every later release must go on from them. Never make that file anew: add one for a new format.
 """
@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stream_calib.broker.cluster import Place
+from stream_calib.broker.cluster import TopicPartition
 from stream_calib.columns import texts
 from stream_calib.errors import StreamCalibError
 from stream_calib.segments.series import new_series_index
 from stream_calib.store.hashing import hash_texts
 from stream_calib.store.updates import Updates
-from stream_calib.topics.serde import unpack
-from stream_calib.topics.shuffle import Parcel, parcels
+from stream_calib.topics.serde import deserialize
+from stream_calib.topics.shuffle import ShuffleBatch, shuffle_batches
 from tests.simulation.world import World
 from tests.support.oracle import Oracle
 from tests.support.promises import fold, history_faults, segment_faults
@@ -32,8 +32,8 @@ def test_a_worker_goes_on_from_format_1():
     for name, records in stored["logs"].items():
         topic, partition = name.split("/")
         for key, value in ([part and b64decode(part) for part in each] for each in records):
-            world.kafka.append(Place(topic, int(partition)), key=key, value=value)
-    world.kafka.offsets["sim.join"] = dict.fromkeys(world.kafka.places("sim.shuffle"), 0)
+            world.kafka.append(TopicPartition(topic, int(partition)), key=key, value=value)
+    world.kafka.offsets["sim.join"] = dict.fromkeys(world.kafka.partitions("sim.shuffle"), 0)
     before = fold(world.output("segments"))
 
     world.settle()
@@ -56,10 +56,10 @@ def test_the_hash_that_places_customers_never_changes():
 @pytest.mark.parametrize(("value", "cause"), [(b"\x02", "of format 2"), (b"\x01\xc1", "damaged")])
 def test_a_later_format_and_a_damaged_record_are_named(value, cause):
     with pytest.raises(StreamCalibError, match=cause):
-        unpack(Parcel, value, "shuffle")
+        deserialize(ShuffleBatch, value, "shuffle")
 
 
-def test_parcels_keep_to_their_size_and_keep_classes_together():
+def test_shuffle_batches_keep_to_their_size_and_keep_classes_together():
     index = new_series_index()
     series = index.add(texts("abcd"))
     widths = np.random.default_rng(1).choice([0, 3], 2000)
@@ -71,8 +71,8 @@ def test_parcels_keep_to_their_size_and_keep_classes_together():
         score=np.zeros(rows.sum()),
         class_count=widths.repeat(rows),
     )
-    values = [value for _, value in parcels(updates, index, 1, 3, 1000, 2000)]
+    values = [value for _, value in shuffle_batches(updates, index, 1, 3, 1000, 2000)]
     assert max(map(len, values)) <= 2000
-    times = [unpack(Parcel, value, None).event_time for value in values]
+    times = [deserialize(ShuffleBatch, value, None).event_time for value in values]
     assert sum(map(len, times)) == len(updates)
     assert sum(len(set(each)) for each in times) == 2000

@@ -30,7 +30,7 @@ def test_two_workers_give_what_the_oracle_and_apply_give(site, run, tmp_path):
         }
     )
     with site.running() as first, site.running() as second:
-        wait_until(lambda: len(first.vitals.partitions) == len(second.vitals.partitions) == 1)
+        wait_until(lambda: len(first.stats.partitions) == len(second.stats.partitions) == 1)
         site.send([story.score_event(random, 1_700_000_000_000, customers) for _ in range(3000)])
         site.opt_out("c1", "suppress")
         site.opt_out("c2", "erase")
@@ -58,7 +58,7 @@ def test_a_running_worker_takes_up_a_version_and_heals(site):
         wait_until(lambda: len(site.members("top")) == 50)
         site.publish({"calibrations": [PRIOR | {"model": "loyalty", "original_rate": 0.01}]})
         wait_until(lambda: not site.faults())
-        assert worker.vitals.version.number == 2
+        assert worker.stats.version.number == 2
     assert {each["reason"] for each in site.output("membership")} >= {"registry"}
 
 
@@ -125,7 +125,7 @@ def test_send_and_tail_with_outputs_switched_off(site, run, tmp_path):
     assert json.loads(record)["probability"] == pytest.approx(0.096 / 0.132 * 0.1)
     assert "output.membership is false" in run("tail", "membership", status=2).err
     assert "Did you mean" in run("send", "s.csv", "--topic", site.source + "x", status=2).err
-    assert not site.cluster.places(f"{site.name}.membership")
+    assert not site.cluster.partitions(f"{site.name}.membership")
 
 
 def test_tail_follows(site):

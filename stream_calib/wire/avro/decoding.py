@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from stream_calib.columns import MAX_TEXT_BYTES, Bools, Ints, Texts
 from stream_calib.store.hashing import hash_texts
 from stream_calib.wire.avro.schemas import Node, to_millis
-from stream_calib.wire.avro.walking import TEXT, Place, Walk
+from stream_calib.wire.avro.walking import TEXT, ValueSpans, Walk
 from stream_calib.wire.buffers import broken_texts, byte_rows, gather_texts, windows
 from stream_calib.wire.limits import MAX_MAP_ENTRIES
 from stream_calib.wire.paths import FieldPath, PathTree
@@ -37,8 +37,8 @@ def decode_columns(
 def _columns(walk: Walk) -> dict[FieldPath, Column]:
     count = len(walk.ends)
     columns: dict[FieldPath, Column] = {}
-    for path, places in walk.places.items():
-        parts = [(place.rows, _read(walk, place)) for place in places]
+    for path, spans in walk.spans.items():
+        parts = [(place.rows, _read(walk, place)) for place in spans]
         if len(parts) == 1 and not isinstance(parts[0][1], list):
             columns[path] = _spread(parts[0][1], parts[0][0], count)
             continue
@@ -62,7 +62,7 @@ def _spread(part: Typed | Maps, rows: Ints, count: int) -> Column:
     return Typed(whole, null, part.instants)
 
 
-def _read(walk: Walk, place: Place) -> Column:
+def _read(walk: Walk, place: ValueSpans) -> Column:
     node, rows, starts, _ = place
     if node.kind == "map":
         return _maps(walk, place)
@@ -111,7 +111,7 @@ def _uuids(raw: Texts) -> Texts:
     return np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).ravel().view("S36")
 
 
-def _maps(walk: Walk, place: Place) -> Maps:
+def _maps(walk: Walk, place: ValueSpans) -> Maps:
     kept = ~walk.refused[place.rows]
     counts, starts = place.sizes * kept, place.starts[np.repeat(kept, place.sizes)]
     owners = np.repeat(place.rows, counts)

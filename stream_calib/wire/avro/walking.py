@@ -24,7 +24,7 @@ _BYTES_PER_STEP = 100
 _FREE_STEPS = 200
 
 
-class Place(NamedTuple):
+class ValueSpans(NamedTuple):
     """Where some rows hold a wanted value of one type."""
 
     node: Node
@@ -40,7 +40,7 @@ class Walk:
         self.buffer = buffer
         self.ends = ends
         self.varints = Varints(buffer)
-        self.places: dict[FieldPath, list[Place]] = defaultdict(list)
+        self.spans: dict[FieldPath, list[ValueSpans]] = defaultdict(list)
         self.refused = np.zeros(len(ends), np.bool_)
         self._beyond = len(buffer) - len(PADDING) + 1
         self._spare_steps = _FREE_STEPS + len(buffer) // _BYTES_PER_STEP
@@ -77,7 +77,7 @@ class Walk:
             at = self._bounded(at) if sizes.itemsize > 1 else at
             ends = at + sizes
         if wanted.path:
-            self.places[wanted.path].append(Place(node, rows, at, sizes))
+            self.spans[wanted.path].append(ValueSpans(node, rows, at, sizes))
         return self._bounded(ends)
 
     def _bounded(self, at: Ints) -> Ints:
@@ -114,7 +114,7 @@ class Walk:
         else:
             starts = self._entries(node, rows, at, counts)
             if wanted.path:
-                self.places[wanted.path].append(Place(node, rows, starts, counts))
+                self.spans[wanted.path].append(ValueSpans(node, rows, starts, counts))
             for step, tree in wanted.steps.items():
                 self.over(item, *self._entry(node, step, rows, starts, counts), tree)
         closed = counts > 0

@@ -24,7 +24,7 @@ _MAY_BE_PUBLISHED = (Reason.NO_CALIBRATION, Reason.RETIRED)
 
 
 @dataclass
-class Screened:
+class ProcessedInput:
     scores: list[Calibrated] = field(default_factory=list)
     opt_outs: list[Updates] = field(default_factory=list)
     dead_letters: list[DeadLetter] = field(default_factory=list)
@@ -32,11 +32,11 @@ class Screened:
     skipped_where: int = 0
 
     @property
-    def wholly_dead(self) -> int:
+    def fully_rejected(self) -> int:
         return sum(not len(each.accepted) for each in self.dead_letters)
 
 
-class Screen:
+class InputProcessor:
     """Several sources may read one topic, each for its own events or fields."""
 
     def __init__(self, topic: str, settings: Settings, registry: SchemaRegistry | None) -> None:
@@ -57,9 +57,9 @@ class Screen:
         accepted_before: Mapping[int, Hashes],
         calibrations: Callable[[bool], SeriesCalibrations],
         now: int,
-    ) -> Screened:
-        """`calibrations(True)` takes a fresh look at the registry."""
-        screened = Screened()
+    ) -> ProcessedInput:
+        """`calibrations(True)` reads the registry again."""
+        processed = ProcessedInput()
         rejections: list[Rejection] = []
         skips = []
         for max_future, source in self._scores:
@@ -70,16 +70,16 @@ class Screen:
             unknown = any(each.reason in _MAY_BE_PUBLISHED for each in result.rejections)
             if unknown and (fresh := calibrations(True)) is not known:
                 result = calibrate(scores, fresh, now + max_future)
-            screened.scores.append(result)
+            processed.scores.append(result)
             rejections += decoded.rejections + result.rejections
             skips.append((decoded.skipped_null, decoded.skipped_where))
         for max_future, opt_out_source in self._suppressions:
             opt_outs = opt_out_source.read(messages)
             events, too_new = up_to(opt_outs.events, now + max_future)
-            screened.opt_outs.append(suppression_updates(events))
+            processed.opt_outs.append(suppression_updates(events))
             rejections += opt_outs.rejections + too_new
             skips.append((opt_outs.skipped_null, opt_outs.skipped_where))
-        screened.skipped_null, screened.skipped_where = min(skips)
+        processed.skipped_null, processed.skipped_where = min(skips)
 
         by_origin = defaultdict(list)
         for rejection in rejections:
@@ -87,14 +87,14 @@ class Screen:
         hashes = calibrations(False).index.hashes
         for origin, causes in sorted(by_origin.items()):
             accepted = [accepted_before.get(origin, _NONE)]
-            for result in screened.scores:
+            for result in processed.scores:
                 start, stop = result.origin.searchsorted((origin, origin + 1))
                 if start < stop:
                     rows = result.updates.take(slice(start, stop))
                     accepted.append(score_hashes(rows.customer_id, hashes[rows.series]))
             letter = DeadLetter.of(messages[origin], causes, np.concatenate(accepted))
-            screened.dead_letters.append(letter)
-        return screened
+            processed.dead_letters.append(letter)
+        return processed
 
 
 def score_hashes(customer_id: Texts, series_hash: Hashes) -> Hashes:

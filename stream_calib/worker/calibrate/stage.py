@@ -1,4 +1,4 @@
-"""The first stage: input into calibrated scores, dead letters and parcels for the join."""
+"""The first stage: input into calibrated scores, dead letters and batches for the join."""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -6,7 +6,7 @@ from itertools import groupby
 
 from confluent_kafka import Message
 
-from stream_calib.broker.cluster import Offsets, Place
+from stream_calib.broker.cluster import Offsets, TopicPartition
 from stream_calib.columns import Hashes
 from stream_calib.errors import StreamCalibError
 from stream_calib.events import Reason
@@ -15,16 +15,16 @@ from stream_calib.segments.series import SeriesCalibrations
 from stream_calib.store.updates import Updates
 from stream_calib.topics.dead_letters import DeadLetter
 from stream_calib.topics.marks import registry_mark
-from stream_calib.topics.shuffle import parcels
-from stream_calib.topics.transactions import Bulk, Record, Writes
-from stream_calib.worker.calibrate.processing import Screen, Screened
+from stream_calib.topics.shuffle import shuffle_batches
+from stream_calib.topics.transactions import KeyedRecords, ProducerRecord, Writes
+from stream_calib.worker.calibrate.processing import InputProcessor, ProcessedInput
 from stream_calib.worker.runtime.context import Context
 
 _ROWS_PER_BATCH, _BYTES_PER_BATCH = 40_000, 6_000_000
 _FIRST_BATCH = 500
 """Until it is known how many scores a record holds."""
-_PAIRS_PER_PARCEL = 50_000
-"""A parcel is joined whole, so bound the segment records that it may give."""
+_PAIRS_PER_SHUFFLE_BATCH = 50_000
+"""A shuffle batch is joined whole, so bound the segment records that it may give."""
 
 
 class CalibrateStage:
@@ -32,30 +32,30 @@ class CalibrateStage:
     is_busy = False
 
     def __init__(self, context: Context) -> None:
-        self.most_messages = _FIRST_BATCH
+        self.max_poll_records = _FIRST_BATCH
         self._context = context
-        self._screens = {
-            topic: Screen(topic, context.settings, context.schema_registry)
+        self._processors = {
+            topic: InputProcessor(topic, context.settings, context.schema_registry)
             for topic in context.layout.inputs
         }
         self._output = context.writer("calibrated")
-        self._ready: list[Place] = []
-        self._pending: list[tuple[str, int, Screened]] = []
+        self._ready: list[TopicPartition] = []
+        self._pending: list[tuple[str, int, ProcessedInput]] = []
         self._dead_in_a_row = 0
         self._marked = self._marking = Version(0)
-        self._take_up(context.versions.current)
+        self._activate(context.versions.current)
 
     def open(self, offsets: Offsets) -> None:
         self._ready += offsets
 
-    def take_ready(self) -> list[Place]:
+    def take_ready(self) -> list[TopicPartition]:
         ready, self._ready = self._ready, []
         return ready
 
-    def drop(self, place: Place) -> None:
-        self._ready = [each for each in self._ready if each != place]
+    def drop(self, tp: TopicPartition) -> None:
+        self._ready = [each for each in self._ready if each != tp]
 
-    def prepare(self, messages: list[Message], writes: Writes) -> tuple[int, set[Place]]:
+    def prepare(self, messages: list[Message], writes: Writes) -> tuple[int, set[TopicPartition]]:
         if not messages:
             return 0, set()
         size = sum(map(len, messages))
@@ -64,30 +64,32 @@ class CalibrateStage:
             size = sum(map(len, messages))
         for topic, records in _by_topic(messages).items():
             if topic == self._context.layout.retry:
-                self._screen_again(records)
+                self._process_retries(records)
             else:
-                self._screen(topic, records, {})
+                self._process(topic, records, {})
         self._refuse_endless_dead_letters(len(messages))
         rows = self._write(writes)
         fullness = max(max(rows, len(messages)) / _ROWS_PER_BATCH, 1.25 * size / _BYTES_PER_BATCH)
-        self.most_messages = max(1, min(int(len(messages) / fullness), 8 * self.most_messages))
+        self.max_poll_records = max(
+            1, min(int(len(messages) / fullness), 8 * self.max_poll_records)
+        )
         return len(messages), set()
 
     def committed(self) -> None:
-        vitals = self._context.vitals
+        stats = self._context.stats
         self._marked = self._marking if self._pending else self._marked
-        for topic, count, screened in self._pending:
-            vitals.read[topic] += count
-            vitals.skipped[topic, "null"] += screened.skipped_null
-            vitals.skipped[topic, "where"] += screened.skipped_where
-            vitals.count_input(count, len(screened.dead_letters))
-            for result in filter(lambda each: len(each.events), screened.scores):
+        for topic, count, processed in self._pending:
+            stats.read[topic] += count
+            stats.skipped[topic, "null"] += processed.skipped_null
+            stats.skipped[topic, "where"] += processed.skipped_where
+            stats.count_input(count, len(processed.dead_letters))
+            for result in filter(lambda each: len(each.events), processed.scores):
                 events = result.events
-                vitals.scores.add(result.updates.series, events.raw_score, events.probability)
-                vitals.written["calibrated"] += len(events) if self._output else 0
-                vitals.event_age_seconds = (vitals.clock() - int(events.event_time.max())) / 1000
-            self._report(screened.dead_letters)
-            all_dead = screened.wholly_dead == count
+                stats.scores.add(result.updates.series, events.raw_score, events.probability)
+                stats.written["calibrated"] += len(events) if self._output else 0
+                stats.event_age_seconds = (stats.clock() - int(events.event_time.max())) / 1000
+            self._report(processed.dead_letters)
+            all_dead = processed.fully_rejected == count
             self._dead_in_a_row = self._dead_in_a_row + count if all_dead else 0
         self._pending = []
 
@@ -96,55 +98,55 @@ class CalibrateStage:
 
     def close(self) -> None:
         self._pending, self._ready = [], []
-        self.most_messages = _FIRST_BATCH
+        self.max_poll_records = _FIRST_BATCH
 
-    def _take_up(self, version: Version) -> None:
-        self._known = SeriesCalibrations(version, self._context.vitals.scores.index)
+    def _activate(self, version: Version) -> None:
+        self._known = SeriesCalibrations(version, self._context.stats.scores.index)
         uses = Counter((i.model, i.target) for segment in version.segments for i in segment.inputs)
         self._widest_fan_out = max(uses.values(), default=1)
 
     def _calibrations(self, fresh: bool) -> SeriesCalibrations:
         versions = self._context.versions
-        version = versions.look() if fresh else versions.current
+        version = versions.refresh() if fresh else versions.current
         if version is not self._known.version:
-            self._take_up(version)
+            self._activate(version)
         return self._known
 
-    def _screen(self, topic: str, records: list[Message], accepted: dict[int, Hashes]) -> None:
+    def _process(self, topic: str, records: list[Message], accepted: dict[int, Hashes]) -> None:
         now = self._context.clock()
-        screened = self._screens[topic](records, accepted, self._calibrations, now)
-        self._pending.append((topic, len(records), screened))
+        processed = self._processors[topic](records, accepted, self._calibrations, now)
+        self._pending.append((topic, len(records), processed))
 
-    def _screen_again(self, records: list[Message]) -> None:
+    def _process_retries(self, records: list[Message]) -> None:
         by_topic = defaultdict(list)
         for letter in map(DeadLetter.read, records):
             by_topic[letter.original.topic() or ""].append(letter)
         for topic, letters in by_topic.items():
-            if topic in self._screens:
+            if topic in self._processors:
                 accepted = {
                     n: each.accepted for n, each in enumerate(letters) if len(each.accepted)
                 }
-                self._screen(topic, [each.original for each in letters], accepted)
+                self._process(topic, [each.original for each in letters], accepted)
             else:
                 cause = f"topic {topic} is no longer a source"
                 back = [replace(e, reason=Reason.UNDECODABLE.value, detail=cause) for e in letters]
                 retry = self._context.layout.retry
-                self._pending.append((retry, len(back), Screened(dead_letters=back)))
+                self._pending.append((retry, len(back), ProcessedInput(dead_letters=back)))
 
     def _write(self, writes: Writes) -> int:
-        layout, shape = self._context.layout, self._context.shape
+        layout, limits = self._context.layout, self._context.limits
         updates: list[Updates] = []
         opt_outs: list[Updates] = []
-        for _, _, screened in self._pending:
-            for letter in screened.dead_letters:
-                writes.records.append(letter.record(layout.dead_letters, shape.dead_letter_bytes))
-            updates += [result.updates for result in screened.scores]
-            opt_outs += screened.opt_outs
-            for result in screened.scores:
+        for _, _, processed in self._pending:
+            for letter in processed.dead_letters:
+                writes.records.append(letter.record(layout.dead_letters, limits.dead_letter_bytes))
+            updates += [result.updates for result in processed.scores]
+            opt_outs += processed.opt_outs
+            for result in processed.scores:
                 if self._output and len(result.events):
                     topic, writer = self._output
                     keys = result.events.customer_id.tolist()
-                    writes.bulks.append(Bulk(topic, writer.encode(result.events), keys))
+                    writes.keyed.append(KeyedRecords(topic, writer.encode(result.events), keys))
         self._marking = self._known.version
         if self._marking.number and self._marking is not self._marked:
             writes.records.append(registry_mark(layout, self._marking))
@@ -155,16 +157,20 @@ class CalibrateStage:
 
     def _shuffle(self, parts: list[Updates], fan_out: int, writes: Writes) -> None:
         if any(map(len, parts)):
-            layout, shape = self._context.layout, self._context.shape
+            layout, limits = self._context.layout, self._context.limits
             index, number = self._known.index, self._known.version.number
-            limits = max(1, _PAIRS_PER_PARCEL // max(1, fan_out)), shape.value_bytes
-            packed = parcels(Updates.concat(parts), index, number, shape.partitions, *limits)
-            writes.records += [Record(layout.shuffle, value, partition=at) for at, value in packed]
+            sizes = max(1, _PAIRS_PER_SHUFFLE_BATCH // max(1, fan_out)), limits.value_bytes
+            serialized = shuffle_batches(
+                Updates.concat(parts), index, number, limits.partitions, *sizes
+            )
+            writes.records += [
+                ProducerRecord(layout.shuffle, value, partition=at) for at, value in serialized
+            ]
 
     def _refuse_endless_dead_letters(self, count: int) -> None:
         most = self._context.settings.worker.max_dead_letter_run
-        letters = [each for _, _, screened in self._pending for each in screened.dead_letters]
-        all_dead = sum(screened.wholly_dead for _, _, screened in self._pending) == count
+        letters = [each for _, _, processed in self._pending for each in processed.dead_letters]
+        all_dead = sum(processed.fully_rejected for _, _, processed in self._pending) == count
         if most and all_dead and self._dead_in_a_row + count > most:
             raise StreamCalibError(
                 f"More than worker.max_dead_letter_run = {most} records in a row are bad, the last "
@@ -173,13 +179,13 @@ class CalibrateStage:
             )
 
     def _report(self, letters: list[DeadLetter]) -> None:
-        vitals = self._context.vitals
+        stats = self._context.stats
         examples = {letter.reason: letter for letter in letters}
         for reason, count in Counter(letter.reason for letter in letters).items():
             original, detail = examples[reason].original, examples[reason].detail
             where = f"{original.topic()}[{original.partition()}] offset {original.offset()}"
-            vitals.dead_letters[reason] += count
-            vitals.problem(reason, f"Dead letter ({reason}) from {where}: {detail}", count)
+            stats.dead_letters[reason] += count
+            stats.problem(reason, f"Dead letter ({reason}) from {where}: {detail}", count)
 
 
 def _by_topic(messages: list[Message]) -> dict[str, list[Message]]:

@@ -3,17 +3,17 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from stream_calib.broker.cluster import Cluster, Place
+from stream_calib.broker.cluster import Cluster, TopicPartition
 from stream_calib.broker.log_reader import LogReader
 from stream_calib.segments.plan import Catalog
-from stream_calib.topics.changelog import Replay
+from stream_calib.topics.changelog import ChangelogLoader
 
 _ENTRIES_PER_SLICE = 64
 
 
 @dataclass(frozen=True)
 class Restore:
-    replay: Replay
+    loader: ChangelogLoader
     start: int
     end: int
     began_at: int
@@ -27,15 +27,15 @@ class Restorer:
         self._catalog = catalog
         self._reader: LogReader | None = None
 
-    def begin(self, partitions: list[int], now: int) -> None:
+    def begin(self, numbers: list[int], now: int) -> None:
         """Call this once the last owner's transaction has ended."""
-        places = [Place(self._topic, partition) for partition in partitions]
-        starts, ends = self._cluster.starts(places), self._cluster.ends(places)
+        partitions = [TopicPartition(self._topic, number) for number in numbers]
+        starts, ends = self._cluster.starts(partitions), self._cluster.ends(partitions)
         self._reader = self._reader or LogReader(self._cluster)
         self._reader.add(starts)
-        for place in places:
-            replay = Replay(place, self._catalog)
-            self.running[place.partition] = Restore(replay, starts[place], ends[place], now)
+        for tp in partitions:
+            loader = ChangelogLoader(tp, self._catalog)
+            self.running[tp.partition] = Restore(loader, starts[tp], ends[tp], now)
 
     def advance(self) -> list[int]:
         """Return the partitions that have been read to their end."""
@@ -46,19 +46,19 @@ class Restorer:
             for message in self._reader.poll(_ENTRIES_PER_SLICE, 0.02):
                 by_partition[message.partition() or 0].append(message)
             for partition, messages in by_partition.items():
-                self.running[partition].replay.feed(messages)
+                self.running[partition].loader.feed(messages)
         return self._finished()
 
     def share_done(self, partition: int) -> float:
         restore = self.running[partition]
         if not self._reader or restore.start == restore.end:
             return 1.0
-        read = self._reader.reached(restore.replay.place) - restore.start
+        read = self._reader.reached(restore.loader.tp) - restore.start
         return min(max(read / (restore.end - restore.start), 0.0), 1.0)
 
     def drop(self, partition: int) -> None:
         if self._reader and (restore := self.running.pop(partition, None)):
-            self._reader.drop(restore.replay.place)
+            self._reader.drop(restore.loader.tp)
             if not self.running:
                 self._reader.close()
                 self._reader = None

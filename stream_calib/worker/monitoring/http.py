@@ -12,27 +12,27 @@ from prometheus_client import ProcessCollector, generate_latest
 from stream_calib.errors import UsageError
 from stream_calib.settings import Settings
 from stream_calib.worker.monitoring import health
-from stream_calib.worker.monitoring.metrics import VitalsCollector
-from stream_calib.worker.monitoring.stats import Vitals
+from stream_calib.worker.monitoring.metrics import StatsCollector
+from stream_calib.worker.monitoring.stats import WorkerStats
 from stream_calib.worker.monitoring.status_page import status_page
 
 _log = logging.getLogger(__name__)
 _CHECKS = {"/healthz": health.unhealthy, "/readyz": health.unready, "/livez": health.hung}
 
 
-def respond(path: str, settings: Settings, vitals: Vitals) -> tuple[int, str, bytes]:
+def respond(path: str, settings: Settings, stats: WorkerStats) -> tuple[int, str, bytes]:
     if path == "/":
-        return 200, "text/html", status_page(settings, vitals).encode()
+        return 200, "text/html", status_page(settings, stats).encode()
     if path == "/metrics":
-        return 200, "text/plain; version=0.0.4", generate_latest(vitals.collectors)
+        return 200, "text/plain; version=0.0.4", generate_latest(stats.collectors)
     if path in _CHECKS:
-        faults = list(_CHECKS[path](vitals, settings))
+        faults = list(_CHECKS[path](stats, settings))
         return 503 if faults else 200, "text/plain", ("\n".join(faults or ["ok"]) + "\n").encode()
     return 404, "text/plain", b"Try /, /metrics, /healthz, /readyz or /livez.\n"
 
 
 @contextmanager
-def serving(settings: Settings, vitals: Vitals) -> Iterator[int]:
+def serving(settings: Settings, stats: WorkerStats) -> Iterator[int]:
     """Listen on `http.listen` until the block ends, and give the port."""
     host, _, port = (settings.http.listen or "").rpartition(":")
 
@@ -40,7 +40,7 @@ def serving(settings: Settings, vitals: Vitals) -> Iterator[int]:
         timeout = 10
 
         def do_GET(self) -> None:
-            status, kind, body = respond(self.path.partition("?")[0], settings, vitals)
+            status, kind, body = respond(self.path.partition("?")[0], settings, stats)
             self.send_response(status)
             self.send_header("Content-Type", f"{kind}; charset=utf-8")
             self.send_header("Content-Length", str(len(body)))
@@ -70,8 +70,8 @@ def serving(settings: Settings, vitals: Vitals) -> Iterator[int]:
             f"http.listen: cannot listen on {settings.http.listen}: {error}. "
             "Give each worker on one host an address of its own."
         ) from None
-    vitals.collectors.register(VitalsCollector(vitals, settings))
-    ProcessCollector(registry=vitals.collectors)
+    stats.collectors.register(StatsCollector(stats, settings))
+    ProcessCollector(registry=stats.collectors)
     Thread(target=server.serve_forever, args=(0.2,), name="http", daemon=True).start()
     _log.info("The status page is at http://%s:%d/", host or "localhost", server.server_port)
     with server:

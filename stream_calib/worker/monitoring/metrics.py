@@ -1,4 +1,4 @@
-"""A worker's vitals as Prometheus metrics. No label holds a customer, a target or a segment."""
+"""A worker's statistics for Prometheus. No label holds a customer, a target or a segment."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,12 +10,12 @@ from prometheus_client.registry import Collector
 from stream_calib.events import Reason
 from stream_calib.settings import Settings
 from stream_calib.worker.monitoring.health import unhealthy
-from stream_calib.worker.monitoring.stats import Vitals
+from stream_calib.worker.monitoring.stats import WorkerStats
 
 
-class VitalsCollector(Collector):
-    def __init__(self, vitals: Vitals, settings: Settings) -> None:
-        self._vitals = vitals
+class StatsCollector(Collector):
+    def __init__(self, stats: WorkerStats, settings: Settings) -> None:
+        self._stats = stats
         self._settings = settings
 
     def collect(self) -> Iterator[Metric]:
@@ -24,31 +24,31 @@ class VitalsCollector(Collector):
         yield from self._state()
 
     def _flow(self) -> Iterator[Metric]:
-        vitals = self._vitals
-        yield _metric("input_records_total", "Input records committed.", "topic", vitals.read)
+        stats = self._stats
+        yield _metric("input_records_total", "Input records committed.", "topic", stats.read)
         yield _metric(
             "skipped_records_total",
             "Input records with a null value, or left out by `where`.",
             "topic cause",
-            vitals.skipped,
+            stats.skipped,
         )
-        yield _metric("output_records_total", "Events committed.", "output", vitals.written)
-        by_reason = {reason.value: vitals.dead_letters[reason] for reason in Reason}
+        yield _metric("output_records_total", "Events committed.", "output", stats.written)
+        by_reason = {reason.value: stats.dead_letters[reason] for reason in Reason}
         yield _metric("dead_letters_total", "Dead letters committed.", "reason", by_reason)
-        retries = {name: pulse.retries for name, pulse in vitals.stages.items()}
+        retries = {name: stage_stats.retries for name, stage_stats in stats.stages.items()}
         yield _metric("retries_total", "Aborts, waits and rebuilds.", "stage", retries)
-        yield _metric("lag", "Offsets not yet committed.", "topic partition", vitals.lag)
-        age = {} if vitals.event_age_seconds is None else {(): vitals.event_age_seconds}
+        yield _metric("lag", "Offsets not yet committed.", "topic partition", stats.lag)
+        age = {} if stats.event_age_seconds is None else {(): stats.event_age_seconds}
         yield _metric("event_age_seconds", "Age of the last batch's newest score.", "", age)
-        healthy = not any(unhealthy(vitals, self._settings))
+        healthy = not any(unhealthy(stats, self._settings))
         yield _metric("healthy", "1 while /healthz passes.", "", {(): healthy})
 
     def _models(self) -> Iterator[Metric]:
-        vitals = self._vitals
-        yield _metric("registry_version", "The version in force.", "", {(): vitals.version.number})
-        damaged = {(): vitals.registry_fault is not None}
+        stats = self._stats
+        yield _metric("registry_version", "The version in force.", "", {(): stats.version.number})
+        damaged = {(): stats.registry_fault is not None}
         yield _metric("registry_damaged", "1 while the newest version is unreadable.", "", damaged)
-        models = vitals.scores.by_model()
+        models = stats.scores.by_model()
         for name, text, figure in (
             ("scores_total", "Scores calibrated.", "scores"),
             ("raw_score_total", "Sum of raw scores.", "raw_sum"),
@@ -60,14 +60,14 @@ class VitalsCollector(Collector):
             yield _metric(name, text, "model model_version", values)
 
     def _state(self) -> Iterator[Metric]:
-        figures = self._vitals.partitions.copy()
-        scores = {number: each.scores for number, each in figures.items()}
+        by_partition = self._stats.partitions.copy()
+        scores = {number: each.scores for number, each in by_partition.items()}
         yield _metric("state_scores", "Scores and opt-outs held.", "partition", scores)
-        sizes = {number: each.bytes for number, each in figures.items()}
+        sizes = {number: each.bytes for number, each in by_partition.items()}
         yield _metric("state_bytes", "Memory of the state.", "partition", sizes)
         for name, phase in (("restore", "restoring"), ("sweep", "sweeping")):
             shares = {
-                n: each.share_done if each.phase == phase else 1 for n, each in figures.items()
+                n: each.share_done if each.phase == phase else 1 for n, each in by_partition.items()
             }
             yield _metric(f"{name}_progress", f"Share done; 1 unless {phase}.", "partition", shares)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from prometheus_client import CollectorRegistry, Histogram
 
-from stream_calib.broker.cluster import Offsets, Place
+from stream_calib.broker.cluster import Offsets, TopicPartition
 from stream_calib.columns import Floats, Ints
 from stream_calib.registry.versions import Version
 from stream_calib.segments.series import Series, new_series_index
@@ -35,7 +35,7 @@ class Stall(NamedTuple):
     """By an open transaction."""
 
 
-class PartitionFigures(NamedTuple):
+class PartitionStats(NamedTuple):
     phase: str
     """`restoring`, `sweeping` or `live`."""
     share_done: float
@@ -43,7 +43,7 @@ class PartitionFigures(NamedTuple):
     bytes: int
 
 
-class ModelFigures(NamedTuple):
+class ModelStats(NamedTuple):
     model: str
     model_version: str
     scores: int
@@ -60,7 +60,7 @@ class ModelFigures(NamedTuple):
 
 
 @dataclass
-class Pulse:
+class StageStats:
     """Of one stage."""
 
     transaction_seconds: Histogram
@@ -73,7 +73,7 @@ class Pulse:
     retries: int = 0
 
 
-class ScoreTally:
+class ScoreTotals:
     """Sums by series, which cost one array operation a batch. Models are made of them on demand."""
 
     def __init__(self) -> None:
@@ -88,7 +88,7 @@ class ScoreTally:
         sums[:, : self._sums.shape[1]] += self._sums
         self._sums = sums
 
-    def by_model(self) -> list[ModelFigures]:
+    def by_model(self) -> list[ModelStats]:
         """The first models to be seen keep their names, and all later ones share one."""
         sums = self._sums
         seen = sums[0].nonzero()[0]
@@ -99,12 +99,12 @@ class ScoreTally:
                 key = ("(other)", "")
             totals[key] = totals.get(key, 0) + column
         return [
-            ModelFigures(*key, int(count), float(raw), float(probability))
+            ModelStats(*key, int(count), float(raw), float(probability))
             for key, (count, raw, probability) in sorted(totals.items())
         ]
 
 
-class Vitals:
+class WorkerStats:
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self.started_at = clock()
@@ -115,7 +115,7 @@ class Vitals:
             ["stage"],
             registry=self.collectors,
         )
-        self.stages = {name: Pulse(seconds.labels(name)) for name in ("calibrate", "join")}
+        self.stages = {name: StageStats(seconds.labels(name)) for name in ("calibrate", "join")}
         self.version = Version(0)
         self.registry_fault: str | None = None
         self.kafka_fault: Problem | None = None
@@ -124,11 +124,11 @@ class Vitals:
         self.skipped: Counter[tuple[str, str]] = Counter()
         self.written: Counter[str] = Counter()
         self.dead_letters: Counter[str] = Counter()
-        self.scores = ScoreTally()
+        self.scores = ScoreTotals()
         self.event_age_seconds: float | None = None
-        self.partitions: dict[int, PartitionFigures] = {}
+        self.partitions: dict[int, PartitionStats] = {}
         self.lag: Offsets = {}
-        self.stalls: dict[Place, Stall] = {}
+        self.stalls: dict[TopicPartition, Stall] = {}
         self.problems: deque[Problem] = deque(maxlen=20)
         self._logged_at: dict[str, int] = {}
         self._unlogged: Counter[str] = Counter()

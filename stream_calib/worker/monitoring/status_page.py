@@ -7,7 +7,7 @@ from stream_calib.segments.describing import cut_rule, formula
 from stream_calib.settings import Settings
 from stream_calib.times import format_time
 from stream_calib.worker.monitoring import health
-from stream_calib.worker.monitoring.stats import Vitals
+from stream_calib.worker.monitoring.stats import WorkerStats
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -15,17 +15,17 @@ if TYPE_CHECKING:
 MAX_SEGMENT_ROWS = 500
 
 
-def status_page(settings: Settings, vitals: Vitals) -> str:
+def status_page(settings: Settings, stats: WorkerStats) -> str:
     return _template().render(
         name=settings.name,
-        vitals=vitals,
-        faults=list(health.unhealthy(vitals, settings)),
-        waits=list(health.unready(vitals, settings)),
-        models=vitals.scores.by_model(),
-        segments=sorted(vitals.version.segments, key=lambda each: each.name)[:MAX_SEGMENT_ROWS],
-        partitions=sorted(vitals.partitions.copy().items()),
-        dead_letters=vitals.dead_letters.copy(),
-        problems=list(vitals.problems)[::-1],
+        stats=stats,
+        faults=list(health.unhealthy(stats, settings)),
+        waits=list(health.unready(stats, settings)),
+        models=stats.scores.by_model(),
+        segments=sorted(stats.version.segments, key=lambda each: each.name)[:MAX_SEGMENT_ROWS],
+        partitions=sorted(stats.partitions.copy().items()),
+        dead_letters=stats.dead_letters.copy(),
+        problems=list(stats.problems)[::-1],
     )
 
 

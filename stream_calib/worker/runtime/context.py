@@ -6,22 +6,22 @@ from threading import Event
 from stream_calib.broker.cluster import Cluster, Offsets
 from stream_calib.settings import Settings
 from stream_calib.times import Clock
-from stream_calib.topics.layout import Layout
-from stream_calib.topics.provisioning import Shape
+from stream_calib.topics.layout import TopicLayout
+from stream_calib.topics.provisioning import TopicLimits
 from stream_calib.wire.outputs import EventWriter
 from stream_calib.wire.schema_registry import SchemaRegistry
-from stream_calib.worker.monitoring.stats import Vitals
-from stream_calib.worker.runtime.registry_watcher import Versions
+from stream_calib.worker.monitoring.stats import WorkerStats
+from stream_calib.worker.runtime.registry_watcher import RegistryWatcher
 
 
 @dataclass(frozen=True)
 class Context:
-    layout: Layout
+    layout: TopicLayout
     cluster: Cluster
-    shape: Shape
-    versions: Versions
+    limits: TopicLimits
+    versions: RegistryWatcher
     schema_registry: SchemaRegistry | None
-    vitals: Vitals
+    stats: WorkerStats
     clock: Clock
     hurry: Event = field(default_factory=Event)
     """Set while someone waits for the group to go idle and input is drained: skip the timers."""

@@ -1,49 +1,51 @@
 """Tells when the whole group has nothing left to do."""
 
 from stream_calib.segments.plan import Catalog, Plan
-from stream_calib.topics.rank_summaries import Board
+from stream_calib.topics.rank_summaries import RankSummaryTopic
 from stream_calib.worker.runtime.context import Context
 
 
-class Idleness:
+class IdleDetector:
     """Looks down the flow, in order: each part is done only if all before it were done first."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._places = {
-            stage: [place for topic in topics for place in context.cluster.places(topic)]
+        self._partitions = {
+            stage: [tp for topic in topics for tp in context.cluster.partitions(topic)]
             for stage, topics in context.layout.topics_read.items()
         }
-        self._board = Board(context.cluster, context.layout.ladders, context.shape.partitions)
+        self._rank_topic = RankSummaryTopic(
+            context.cluster, context.layout.rank_summaries, context.limits.partitions
+        )
         self._plan: Plan | None = None
         self._healed: tuple[int, dict[int, int]] | None = None
 
-    def is_reached(self) -> bool:
-        context, board = self._context, self._board
-        if not all(map(self._is_drained, self._places)):
+    def is_idle(self) -> bool:
+        context, rank_topic = self._context, self._rank_topic
+        if not all(map(self._is_drained, self._partitions)):
             context.hurry.clear()
             self._healed = None
             return False
         context.hurry.set()
-        version = context.versions.look()
+        version = context.versions.refresh()
         if not self._plan or self._plan.version is not version:
             self._plan = Plan(version, Catalog(), context.settings.join.retention)
-        board.aim_at_end()
-        board.read(timeout=0.3)
-        if not board.is_caught_up:
+        rank_topic.refresh_end_offset()
+        rank_topic.read(timeout=0.3)
+        if not rank_topic.is_caught_up:
             return False
-        return board.is_settled(self._plan, context.clock()) or self._only_ages(self._plan)
+        return rank_topic.is_settled(self._plan, context.clock()) or self._only_ages(self._plan)
 
     def close(self) -> None:
-        self._board.close()
+        self._rank_topic.close()
 
     def _only_ages(self, plan: Plan) -> bool:
         """Scores that expire all the time never let the group rest. Then it is enough that it has
         been healed for so long that every worker's timers have moved the cuts.
         """
-        board, now = self._board, self._context.clock()
-        expiries = {number: each.next_expiry for number, each in board.statuses.items()}
-        if not board.is_healed(plan):
+        rank_topic, now = self._rank_topic, self._context.clock()
+        expiries = {number: each.next_expiry for number, each in rank_topic.statuses.items()}
+        if not rank_topic.is_healed(plan):
             self._healed = None
             return False
         since, expiries_then = self._healed = self._healed or (now, expiries)
@@ -52,6 +54,6 @@ class Idleness:
 
     def _is_drained(self, stage: str) -> bool:
         cluster = self._context.cluster
-        ends = cluster.ends(self._places[stage])
+        ends = cluster.ends(self._partitions[stage])
         offsets = cluster.group_offsets(self._context.layout.group(stage), ends)
-        return all(offsets.get(place, -1) >= end for place, end in ends.items())
+        return all(offsets.get(tp, -1) >= end for tp, end in ends.items())

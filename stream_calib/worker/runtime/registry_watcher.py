@@ -7,23 +7,23 @@ from stream_calib.errors import StreamCalibError, Unavailable
 from stream_calib.registry.log import Registry
 from stream_calib.registry.storage import Damaged
 from stream_calib.registry.versions import Version
-from stream_calib.worker.monitoring.stats import Vitals
+from stream_calib.worker.monitoring.stats import WorkerStats
 
 _log = logging.getLogger(__name__)
 
 
-class Versions:
+class RegistryWatcher:
     """All threads of a worker may use this."""
 
-    def __init__(self, registry: Registry, pin: int | None, vitals: Vitals) -> None:
+    def __init__(self, registry: Registry, pin: int | None, stats: WorkerStats) -> None:
         self.is_pinned = pin is not None
         self._registry = registry
-        self._vitals = vitals
+        self._stats = stats
         self._lock = Lock()
-        self._take_up(registry.get(pin) if pin else self._newest_readable())
+        self._activate(registry.get(pin) if pin else self._newest_readable())
 
-    def look(self) -> Version:
-        """Take a fresh look; raise Unavailable if the registry is out of reach."""
+    def refresh(self) -> Version:
+        """Read the registry again; raise Unavailable if it is out of reach."""
         if self.is_pinned:
             return self.current
         with self._lock:
@@ -33,19 +33,19 @@ class Versions:
                     raise Damaged(f"The newest version has gone from {self._registry.location}.")
             except Damaged as error:
                 kept = f"Version {self.current.number} stays in force."
-                self._vitals.registry_fault = f"{error} {kept}"
-                self._vitals.problem("registry", self._vitals.registry_fault)
+                self._stats.registry_fault = f"{error} {kept}"
+                self._stats.problem("registry", self._stats.registry_fault)
             except OSError as error:
                 raise Unavailable(f"Cannot read the registry: {error}") from None
             else:
-                self._vitals.registry_fault = None
+                self._stats.registry_fault = None
                 if latest.number > self.current.number:
-                    self._take_up(latest)
+                    self._activate(latest)
             return self.current
 
     def require(self, number: int) -> None:
         """Raise Unavailable while this worker's registry is behind one that has been in force."""
-        if self.current.number < number and not self.is_pinned and self.look().number < number:
+        if self.current.number < number and not self.is_pinned and self.refresh().number < number:
             raise Unavailable(
                 f"Registry version {number} has been in force, but {self._registry.location} only "
                 f"gives this worker version {self.current.number}. Check registry.location."
@@ -78,8 +78,8 @@ class Versions:
                     continue
             raise
 
-    def _take_up(self, version: Version) -> None:
-        self.current = self._vitals.version = version
+    def _activate(self, version: Version) -> None:
+        self.current = self._stats.version = version
         if version.number:
             _log.info(
                 "Registry version %d is in force (calibrations: %d, segments: %d).",

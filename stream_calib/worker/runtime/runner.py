@@ -1,4 +1,4 @@
-"""Keeps one stage's loop going: waits out outages, and replaces clients that are spoilt."""
+"""Keeps one stage's loop going: waits out outages, and replaces clients that have failed."""
 
 import logging
 from collections import deque
@@ -9,13 +9,13 @@ from confluent_kafka import KafkaException
 
 from stream_calib.broker.faults import refusal
 from stream_calib.errors import StreamCalibError, Unavailable
-from stream_calib.topics.transactions import Aborted, Spoilt
+from stream_calib.topics.transactions import ClientsFailed, TransactionAborted
 from stream_calib.worker.runtime.context import Context
 from stream_calib.worker.runtime.loop import Loop, Stage
 
 _log = logging.getLogger(__name__)
-_REST_SECONDS = 0.5
-_MOST_REBUILDS, _REBUILD_WINDOW = 5, 30_000
+_BACKOFF_SECONDS = 0.5
+_MAX_REBUILDS, _REBUILD_WINDOW = 5, 30_000
 
 
 class Runner:
@@ -23,17 +23,17 @@ class Runner:
         self._stage = stage
         self._context = context
         self._stopping = stopping
-        self._pulse = context.vitals.stages[stage.name]
+        self._stage_stats = context.stats.stages[stage.name]
 
     def run(self) -> None:
-        self._pulse.stepped_at = self._context.clock()
-        rebuilt_at: deque[int] = deque(maxlen=_MOST_REBUILDS)
+        self._stage_stats.stepped_at = self._context.clock()
+        rebuilt_at: deque[int] = deque(maxlen=_MAX_REBUILDS)
         while not self._stopping.is_set():
             try:
                 with closing(Loop(self._stage, self._context, self._waiting)) as loop:
                     while not self._stopping.is_set():
                         self._step(loop)
-            except Spoilt as fault:
+            except ClientsFailed as fault:
                 cause = str(fault)
             except KafkaException as failure:
                 if refused := refusal(failure.args[0], f"run the {self._stage.name} stage"):
@@ -45,36 +45,38 @@ class Runner:
                 return
             self._failed(f"{cause.rstrip('.')}. Going on from what is committed.")
             rebuilt_at.append(now := self._context.clock())
-            if len(rebuilt_at) == _MOST_REBUILDS and now - rebuilt_at[0] < _REBUILD_WINDOW:
+            if len(rebuilt_at) == _MAX_REBUILDS and now - rebuilt_at[0] < _REBUILD_WINDOW:
                 raise StreamCalibError(
-                    f"The {self._stage.name} stage failed {_MOST_REBUILDS} times in a row: {cause} "
+                    f"The {self._stage.name} stage failed {_MAX_REBUILDS} times in a row: {cause} "
                     "If it was fenced, two workers have the same worker.instance."
                 )
 
     def _step(self, loop: Loop) -> None:
         try:
             loop.step()
-        except Spoilt:
+        except ClientsFailed:
             raise
         except Unavailable as fault:
             # One abort is the usual price of a rebalance, and needs no rest.
-            is_first_abort = isinstance(fault, Aborted) and self._pulse.failing_since is None
+            is_first_abort = (
+                isinstance(fault, TransactionAborted) and self._stage_stats.failing_since is None
+            )
             self._failed(str(fault), is_usual=is_first_abort)
-            self._stopping.wait(0 if is_first_abort else _REST_SECONDS)
+            self._stopping.wait(0 if is_first_abort else _BACKOFF_SECONDS)
         else:
-            self._pulse.stepped_at = self._context.clock()
+            self._stage_stats.stepped_at = self._context.clock()
 
     def _waiting(self, cause: str) -> None:
         if self._stopping.is_set():
-            raise Spoilt(cause)
+            raise ClientsFailed(cause)
         self._failed(cause)
 
     def _failed(self, cause: str, is_usual: bool = False) -> None:
-        pulse, now = self._pulse, self._context.clock()
-        pulse.retries += 1
-        pulse.stepped_at, pulse.failed_at, pulse.failure = now, now, cause
-        pulse.failing_since = pulse.failing_since or now
+        stage_stats, now = self._stage_stats, self._context.clock()
+        stage_stats.retries += 1
+        stage_stats.stepped_at, stage_stats.failed_at, stage_stats.failure = now, now, cause
+        stage_stats.failing_since = stage_stats.failing_since or now
         if is_usual:
             _log.info("%s: reading a batch again. %s", self._stage.name, cause)
         else:
-            self._context.vitals.problem(self._stage.name, f"{self._stage.name}: {cause}")
+            self._context.stats.problem(self._stage.name, f"{self._stage.name}: {cause}")

@@ -5,12 +5,12 @@ from confluent_kafka import KafkaError
 from stream_calib.broker.cluster import TIMEOUT_SECONDS, Cluster
 from stream_calib.broker.faults import explained
 from stream_calib.errors import StreamCalibError, Unavailable
-from stream_calib.topics.layout import Layout
+from stream_calib.topics.layout import TopicLayout
 from stream_calib.topics.marks import outputs_mark, read_marks
-from stream_calib.worker.runtime.registry_watcher import Versions
+from stream_calib.worker.runtime.registry_watcher import RegistryWatcher
 
 
-def require_continuity(cluster: Cluster, layout: Layout, versions: Versions) -> None:
+def check_against_marks(cluster: Cluster, layout: TopicLayout, versions: RegistryWatcher) -> None:
     marks, settings = read_marks(cluster, layout), layout.settings
     if newest := max(marks.digests, default=0):
         versions.require(newest)
@@ -20,7 +20,7 @@ def require_continuity(cluster: Cluster, layout: Layout, versions: Versions) -> 
     outputs["format"] = settings.output.format
     if outputs == marks.outputs:
         return
-    if marks.outputs and any(cluster.ends(cluster.places(layout.shuffle)).values()):
+    if marks.outputs and any(cluster.ends(cluster.partitions(layout.shuffle)).values()):
         for key, value in outputs.items():
             if value and value != marks.outputs[key]:
                 raise StreamCalibError(

@@ -27,7 +27,7 @@ def test_bad_events_become_dead_letters_and_spare_their_batch(site, run):
     letters = site.dead_letters()
     assert {each.reason: each.original.value() for each in letters} == bad
     assert {(e.original.key(), *e.original.headers()) for e in letters} == {(b"k", ("trace", b"7"))}
-    assert worker.vitals.skipped[site.source, "null"] == 1
+    assert worker.stats.skipped[site.source, "null"] == 1
     listed = [json.loads(line) for line in run("dead-letters", "list", "--json").out.splitlines()]
     assert [each["offset"] - listed[0]["offset"] for each in listed] == [0, 1, 2, 3, 4]
     assert {(each["topic"], each["partition"]) for each in listed} == {(site.source, 1)}
@@ -41,7 +41,7 @@ def test_a_replay_run_twice_doubles_nothing(site, run):
     site.send_bytes([b"junk"])
     site.run_until_idle()
     assert len(site.dead_letters()) == 62
-    source_ends = site.cluster.ends(site.cluster.places(site.source))
+    source_ends = site.cluster.ends(site.cluster.partitions(site.source))
 
     site.publish()
     site.publish({"calibrations": [PRIOR | {"model": "brands", "target": "b"}]})

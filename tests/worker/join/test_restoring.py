@@ -21,15 +21,15 @@ def fill_one_model(site, customers=100):
 
 
 def changelog_places(site):
-    return site.cluster.places(site.layout.changelog)
+    return site.cluster.partitions(site.layout.changelog)
 
 
 def write_to_changelog(site, value):
     producer = site.producer(**{"transactional.id": site.name, "transaction.timeout.ms": 60_000})
     producer.init_transactions(30)
     producer.begin_transaction()
-    for place in changelog_places(site):
-        producer.produce(place.topic, value, partition=place.partition)
+    for tp in changelog_places(site):
+        producer.produce(tp.topic, value, partition=tp.partition)
     producer.flush(30)
     return producer
 
@@ -61,7 +61,7 @@ def test_an_open_transaction_holds_a_restore_and_readiness_back(site):
 
 
 def test_a_rewritten_changelog_is_trimmed_and_the_shuffle_purged(site, monkeypatch):
-    monkeypatch.setattr(changelog, "LEAST_SURPLUS_ROWS", 2000)
+    monkeypatch.setattr(changelog, "MIN_SURPLUS_ROWS", 2000)
     site.publish()
 
     def logged_bytes():
@@ -78,7 +78,7 @@ def test_a_rewritten_changelog_is_trimmed_and_the_shuffle_purged(site, monkeypat
     site.run_until_idle()
     assert all(site.cluster.starts(changelog_places(site)).values())
     assert logged_bytes() < 2 * after_one
-    shuffle = site.cluster.places(site.layout.shuffle)
+    shuffle = site.cluster.partitions(site.layout.shuffle)
     assert site.cluster.starts(shuffle) == site.cluster.ends(shuffle)
 
     site.send(scores(2000, TIME + 20)[::2])
@@ -90,7 +90,7 @@ def test_a_rewritten_changelog_is_trimmed_and_the_shuffle_purged(site, monkeypat
 def test_a_changelog_that_has_lost_entries_stops_the_worker(site, keep):
     fill_one_model(site)
     ends = site.cluster.ends(changelog_places(site))
-    site.cluster.purge({place: end - keep for place, end in ends.items()})
+    site.cluster.purge({tp: end - keep for tp, end in ends.items()})
     with pytest.raises(StreamCalibError, match="has lost entries"):
         site.run_until_idle()
 
@@ -105,9 +105,9 @@ def test_a_rebalance_in_the_middle_of_a_restore(site, monkeypatch):
 
     monkeypatch.setattr(restoring.Restorer, "advance", advance_but_never_finish)
     with site.running() as first:
-        wait_until(lambda: sum(each.scores for each in first.vitals.partitions.copy().values()))
+        wait_until(lambda: sum(each.scores for each in first.stats.partitions.copy().values()))
         with site.running(until_idle=True) as second:
-            wait_until(lambda: len(first.vitals.partitions) == len(second.vitals.partitions) == 1)
+            wait_until(lambda: len(first.stats.partitions) == len(second.stats.partitions) == 1)
             may_finish.set()
             second.outcome.result(90)
     assert not site.faults()
@@ -125,7 +125,7 @@ def test_a_registry_that_is_behind_waits_and_another_one_stops(site, tmp_path):
 
     site.configure(registry={"location": "behind"})
     with pytest.raises(StreamCalibError, match="differs from version 2"), site.running() as worker:  # noqa: PT012
-        wait_until(lambda: "only gives this worker version 1" in str(worker.vitals.kafka_fault))
+        wait_until(lambda: "only gives this worker version 1" in str(worker.stats.kafka_fault))
         site.publish({"calibrations": [PRIOR | {"model": "loyalty", "original_rate": 0.3}]})
         worker.outcome.result(90)
     assert len(site.output("calibrated")) == len(emitted)
@@ -138,13 +138,13 @@ def test_a_corrupt_or_missing_version_never_replaces_the_good_one(site, tmp_path
     with site.running() as worker:
         site.wait_until_drained()
         good.with_name(good.name.replace("1", "2")).write_bytes(b"corrupt")
-        wait_until(lambda: "corrupt" in (worker.vitals.registry_fault or ""))
+        wait_until(lambda: "corrupt" in (worker.stats.registry_fault or ""))
         site.send(scores(10))
         site.wait_until_drained()
     with site.running() as worker:
-        wait_until(lambda: "corrupt" in (worker.vitals.registry_fault or ""))
+        wait_until(lambda: "corrupt" in (worker.stats.registry_fault or ""))
         shutil.move(tmp_path / "registry", tmp_path / "away")
-        wait_until(lambda: "has gone" in (worker.vitals.registry_fault or ""))
+        wait_until(lambda: "has gone" in (worker.stats.registry_fault or ""))
         site.send(scores(20))
         site.wait_until_drained()
         shutil.move(tmp_path / "away", tmp_path / "registry")

@@ -6,7 +6,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from stream_calib.errors import UsageError
-from stream_calib.worker.monitoring import stats as vitals
+from stream_calib.worker.monitoring import stats
 from tests.support.manual import ROOT
 from tests.support.site import PRIOR, REGISTRY, score, scores, wait_until
 
@@ -64,10 +64,10 @@ def test_metrics_health_and_the_status_page(site, page, tmp_path):
 
 
 def test_model_labels_are_bounded(site, monkeypatch):
-    monkeypatch.setattr(vitals, "MAX_MODEL_LABELS", 3)
+    monkeypatch.setattr(stats, "MAX_MODEL_LABELS", 3)
     site.publish({"calibrations": [PRIOR | {"model": f"m{n}"} for n in range(10)]})
     site.send([score("c", f"m{n}") for n in range(10)])
-    models = site.run_until_idle().vitals.scores.by_model()
+    models = site.run_until_idle().stats.scores.by_model()
     assert [each.scores for each in models] == [7, 1, 1, 1]
 
 

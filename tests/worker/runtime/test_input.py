@@ -25,8 +25,8 @@ def test_transactional_input(site):
         site.wait_until_drained()
         transaction(site, scores(40, TIME + 2)).abort_transaction(30)
         site.wait_until_drained()
-        wait_until(lambda: len(worker.vitals.lag) == 6 and not any(worker.vitals.lag.values()))
-        assert worker.vitals.read.total() == 50
+        wait_until(lambda: len(worker.stats.lag) == 6 and not any(worker.stats.lag.values()))
+        assert worker.stats.read.total() == 50
     site.run_until_idle()
     assert not site.faults()
 
@@ -48,7 +48,7 @@ def test_input_that_retention_ate_stops_the_worker_until_it_is_told_to_go_on(sit
     site.send(scores(10))
     site.run_until_idle()
     site.send_bytes([b"unread"] * 5, partition=0)
-    site.cluster.purge(site.cluster.ends(site.cluster.places(site.source)))
+    site.cluster.purge(site.cluster.ends(site.cluster.partitions(site.source)))
     site.send(scores(20))
     with pytest.raises(StreamCalibError, match=r"Retention has deleted.*resume --from earliest"):
         site.run_until_idle()
@@ -114,4 +114,6 @@ def test_check_shows_events_as_read_names_a_bad_field_and_changes_nothing(site, 
     assert "p[1]" in run("check", status=1).out
     site.configure(sources=[{"topic": f"{site.source}-typo"}])
     assert "-typo does not exist" in run("check", status=1).out
-    assert not site.cluster.places(f"{site.source}-typo") + site.cluster.places(site.layout.shuffle)
+    assert not site.cluster.partitions(f"{site.source}-typo") + site.cluster.partitions(
+        site.layout.shuffle
+    )

@@ -48,7 +48,7 @@ def test_a_stall_past_the_poll_interval(site, monkeypatch, stage):
         site.send(scores(100, TIME + 1))
         site.wait_until_drained()
         wait_until(lambda: site.get("/healthz")[0] == 200)
-        assert sleeper.vitals.stages[stage.name].retries
+        assert sleeper.stats.stages[stage.name].retries
     site.run_until_idle()
     assert not site.faults()
 
@@ -60,7 +60,7 @@ def test_the_broker_is_down_for_a_minute(tmp_path):
         site.listen()
         site.send(scores(20_000))
         with site.running() as worker:
-            wait_until(worker.vitals.read.total)
+            wait_until(worker.stats.read.total)
             broker.kill()
             back_at = time.monotonic() + OUTAGE_SECONDS
             wait_until(lambda: site.get("/healthz")[0] == 503 and time.monotonic() > back_at)

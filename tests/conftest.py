@@ -1,4 +1,4 @@
-"""Fixtures for the real parts: Apache Kafka, a Schema Registry and Chromium."""
+"""Fixtures for the real parts: Apache Kafka, a Schema Registry, Chromium and the last release."""
 
 import os
 from pathlib import Path
@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.jvm import SetupError
 from tests.support.kafka import Broker
+from tests.support.releases import install_released
 from tests.support.schema_registry import running_schema_registry
 
 settings.register_profile(
@@ -44,6 +45,12 @@ def schema_registry():
     """Has `url`; `with schema_registry.outage():` takes it out of reach, and keeps its schemas."""
     with running_schema_registry() as registry:
         yield registry
+
+
+@pytest.fixture(scope="session")
+def released():
+    """The released commit, in an environment of its own. `releases.TODAY` is its counterpart."""
+    return install_released()
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,78 @@
+"""The released commit, installed as a user has it, beside today's code.
+
+Both are a `Release`, so a test can give each of them a part of one job.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support import jvm
+from tests.support.manual import ROOT
+
+RELEASED_COMMIT = "0213e648aeea19e1e1372208d042f752fdabe98c"
+
+
+@dataclass(frozen=True)
+class Release:
+    python: Path
+    source: Path
+    """The repository's files, for that release's examples and docs."""
+
+    def command(self, *arguments):
+        # Not `python -m`, which would import the stream_calib of the current folder.
+        return [self.python.with_name("stream-calib"), *map(str, arguments)]
+
+    def run(self, *arguments, status=0, **options):
+        """Run `stream-calib` to its end. The options are those of `subprocess.run`."""
+        done = subprocess.run(self.command(*arguments), capture_output=True, text=True, **options)
+        assert done.returncode == status, f"{arguments} exited {done.returncode}:\n{done.stderr}"
+        return done
+
+    @contextmanager
+    def process(self, *arguments, **options):
+        """Run `stream-calib` in the background, and kill it if it outlasts the block."""
+        with subprocess.Popen(self.command(*arguments), **options) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+
+TODAY = Release(Path(sys.executable), ROOT)
+
+
+def install_released():
+    """Install it from this repository's history, once for each Python."""
+    interpreter = Path(sys.executable).resolve()
+
+    def install(folder):
+        search_path = f"{os.environ['PATH']}{os.pathsep}{jvm.CACHE / 'uv/bin'}"
+        uv = shutil.which("uv", path=search_path)
+        if not uv:
+            raise jvm.SetupError("`uv` is not on the PATH. scripts/test installs it.")
+        _unpack(folder / "source")
+        jvm.run(uv, "venv", "--python", interpreter, "env", cwd=folder)
+        options = "--compile-bytecode", "--python", "env"
+        jvm.run(uv, "pip", "install", *options, "./source[analysis]", cwd=folder)
+
+    folder = jvm.cached("released", (RELEASED_COMMIT, str(interpreter), sys.version), install)
+    return Release(folder / "env/bin/python", folder / "source")
+
+
+def _unpack(folder):
+    archive = folder.with_suffix(".tar")
+    try:
+        jvm.run("git", "archive", "--output", archive, RELEASED_COMMIT, cwd=ROOT)
+    except jvm.SetupError as error:
+        raise jvm.SetupError(
+            f"These tests install the released commit {RELEASED_COMMIT[:7]} from git, and this "
+            f"checkout does not have it. In a shallow clone, run `git fetch --unshallow`.\n{error}"
+        ) from None
+    folder.mkdir()
+    jvm.run("tar", "-xf", archive, "-C", folder)
+    archive.unlink()

@@ -30,7 +30,7 @@ def run(
     for each in signals:
         signal.signal(each, lambda *_: sys.exit(int(until_idle)))  # Nothing has been read yet.
 
-    from stream_calib.worker.monitoring.log_format import configure_logging
+    from stream_calib.cli.log_format import configure_logging
     from stream_calib.worker.service import Worker
 
     settings = settings_for_command(config, registry)

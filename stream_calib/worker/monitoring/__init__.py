@@ -1,1 +1,1 @@
-"""Statistics, health checks, metrics and the log. Nothing here steers the work."""
+"""Statistics, health checks, metrics and the status page. Nothing here steers the work."""

@@ -40,19 +40,15 @@ def to_client(offsets: Mapping[TopicPartition, int]) -> list[ClientPartition]:
     return [ClientPartition(*tp, offset) for tp, offset in offsets.items()]
 
 
-def from_client(partitions: Iterable[ClientPartition]) -> Offsets:
+def from_client(given: Iterable[ClientPartition]) -> Offsets:
     """Keep the real offsets: the client spells "none" as a negative one."""
-    return {
-        TopicPartition(at.topic, at.partition): at.offset for at in partitions if at.offset >= 0
-    }
+    return {TopicPartition(at.topic, at.partition): at.offset for at in given if at.offset >= 0}
 
 
-def committed_offsets(
-    consumer: Consumer, group: str, partitions: Collection[TopicPartition]
-) -> Offsets:
+def committed_offsets(consumer: Consumer, group: str, of: Iterable[TopicPartition]) -> Offsets:
     """A `read_committed` consumer waits for any transaction that holds one of them to end."""
     doing = f"read the offsets of group {group}"
-    asked = [ClientPartition(*tp) for tp in partitions]
+    asked = [ClientPartition(*tp) for tp in of]
     try:
         found = consumer.committed(asked, TIMEOUT_SECONDS) if asked else []
     except KafkaException as failure:
@@ -143,6 +139,11 @@ class Cluster:
         self._offset_readers[group].poll(0)
         return committed_offsets(self._offset_readers[group], group, partitions)
 
+    def is_drained(self, group: str, partitions: Collection[TopicPartition]) -> bool:
+        ends = self.ends(partitions)
+        offsets = self.group_offsets(group, partitions)
+        return all(offsets.get(tp, -1) >= end for tp, end in ends.items())
+
     def purge(self, before: Offsets) -> None:
         answers = self.admin.delete_records(to_client(before), request_timeout=TIMEOUT_SECONDS)
         for at, answer in answers.items():
@@ -166,13 +167,10 @@ class Cluster:
             isolation_level=isolation,
             request_timeout=TIMEOUT_SECONDS,
         )
-        offsets = {
-            TopicPartition(at.topic, at.partition): self.wait(
-                answer, f"find the ends of {at.topic}"
-            ).offset
-            for at, answer in answers.items()
-        }
-        for tp, offset in offsets.items():
-            if offset < 0:  # The client's answer when a connection breaks in mid-request.
-                raise Unavailable(f"Kafka could not find the ends of {tp.topic}.")
+        offsets: Offsets = {}
+        for at, answer in answers.items():
+            doing = f"find the ends of {at.topic}"
+            offsets[TopicPartition(at.topic, at.partition)] = end = self.wait(answer, doing).offset
+            if end < 0:  # The client's answer when a connection breaks in mid-request.
+                raise Unavailable(f"Kafka could not {doing}.")
         return offsets

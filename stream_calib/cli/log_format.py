@@ -4,14 +4,14 @@ import json
 import logging
 
 from stream_calib.broker.clients import LIBRARY_LOG
+from stream_calib.cli.printing import printable
 from stream_calib.settings import LogSettings
 from stream_calib.times import format_time
 
 
 class _TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        # A line break or an escape code in a user's text must not forge a line.
-        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in record.getMessage())
+        text = printable(record.getMessage())  # A user's text must not forge a line.
         return f"{format_time(int(record.created) * 1000)} {record.levelname:<7} {text}"
 
 

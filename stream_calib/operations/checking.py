@@ -89,15 +89,10 @@ class _Check:
                     yield Finding("FAIL" if spec in layout.internal else "warn", fault)
 
     def _offsets(self) -> Iterator[Finding]:
-        for stage in (
-            self._layout.topics_read if self._cluster.partitions(self._layout.marks) else ()
-        ):
-            for gap in gaps(self._cluster, self._layout, stage):
-                yield Finding(
-                    "FAIL",
-                    f"The offset of {gap.tp} is lost, or retention has passed it. "
-                    "See `stream-calib resume --help`.",
-                )
+        if self._cluster.partitions(self._layout.marks):
+            for gap in gaps(self._cluster, self._layout):
+                cause = f"The offset of {gap.tp} is lost, or retention has passed it."
+                yield Finding("FAIL", f"{cause} See `stream-calib resume --help`.")
 
     def _registry(self) -> Iterator[Finding]:
         settings = self._settings

@@ -24,13 +24,11 @@ def dead_letters(
 def replay_dead_letters(cluster: Cluster, layout: TopicLayout) -> tuple[int, int]:
     """Return how many were moved, and how many could not be, as they were cut short."""
     partitions = existing_partitions(cluster, layout.dead_letters)
-    limits = provision(cluster, layout)
+    limits, _ = provision(cluster, layout)
     # All replays share one id, so that a second fences the first before it reads the marks.
     producer = TransactionalProducer(cluster, layout.group("replay"), limits.batch_bytes, _give_up)
-    moved = truncated = 0
-    for messages in read_partitions(
-        cluster, partitions, _replayed(cluster, layout), max_records=5000
-    ):
+    starts, moved, truncated = _replayed(cluster, layout), 0, 0
+    for messages in read_partitions(cluster, partitions, starts, max_records=5000):
         whole = [each for each in map(DeadLetter.read, messages) if not each.truncated]
         records = [each.record(layout.retry, limits.dead_letter_bytes) for each in whole]
         reached = {topic_partition(message): (message.offset() or 0) + 1 for message in messages}

@@ -1,5 +1,7 @@
 """Finds the offsets that a worker cannot go on from, and sets them anew when told to."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException
@@ -14,40 +16,33 @@ from stream_calib.topics.marks import read_marks
 
 
 class Gap(NamedTuple):
+    group: str
     tp: TopicPartition
     start: int
     end: int
 
 
-def gaps(cluster: Cluster, layout: TopicLayout, stage: str) -> list[Gap]:
-    partitions = [tp for topic in layout.topics_read[stage] for tp in cluster.partitions(topic)]
+def gaps(cluster: Cluster, layout: TopicLayout) -> Iterator[Gap]:
     started = read_marks(cluster, layout).started
-    starts, offsets = (
-        cluster.starts(partitions),
-        cluster.group_offsets(layout.group(stage), partitions),
-    )
-    ends = cluster.ends(partitions)
-    return [
-        Gap(tp, starts[tp], ends[tp])
-        for tp in partitions
-        if (tp in started or tp in offsets) and not starts[tp] <= offsets.get(tp, -1) <= ends[tp]
-    ]
+    for stage, topics in layout.topics_read.items():
+        group, read = layout.group(stage), [tp for t in topics for tp in cluster.partitions(t)]
+        starts, offsets = cluster.starts(read), cluster.group_offsets(group, read)
+        ends = cluster.ends(read)
+        for tp in (tp for tp in read if tp in started or tp in offsets):
+            if not starts[tp] <= offsets.get(tp, -1) <= ends[tp]:
+                yield Gap(group, tp, starts[tp], ends[tp])
 
 
 def reset_lost_offsets(settings: Settings, latest: bool) -> Offsets:
     """The shuffle always goes on from its start, since joining a score again changes nothing."""
     cluster, layout = Cluster(settings.kafka), TopicLayout(settings)
     existing_partitions(cluster, layout.marks)
-    moved: Offsets = {}
-    for stage in layout.topics_read:
-        offsets = {
-            tp: end if latest and tp.topic in layout.inputs else start
-            for tp, start, end in gaps(cluster, layout, stage)
-        }
-        if offsets:
-            _set_offsets(cluster, layout.group(stage), offsets)
-        moved |= offsets
-    return moved
+    by_group: dict[str, Offsets] = defaultdict(dict)
+    for group, tp, start, end in gaps(cluster, layout):
+        by_group[group][tp] = end if latest and tp.topic in layout.inputs else start
+    for group, offsets in by_group.items():
+        _set_offsets(cluster, group, offsets)
+    return {tp: at for offsets in by_group.values() for tp, at in offsets.items()}
 
 
 def _set_offsets(cluster: Cluster, group: str, offsets: Offsets) -> None:

@@ -5,12 +5,12 @@ scores can be cut too. Whatever the cut, the members are a prefix of that one ra
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
 from math import ceil
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from stream_calib.columns import Floats, Hashes, Ints
@@ -28,13 +28,15 @@ class Cut(NamedTuple):
 NOBODY = Cut(2.0, 0)
 
 
-@dataclass(frozen=True)
-class RankSummary:
-    """A partition's count of combined customers, and its rank keys at `sampled_ranks(count)`."""
+class RankSummary(msgspec.Struct, frozen=True):
+    """A partition's count of combined customers, and its rank keys at `sampled_ranks(count)`.
+
+    It is stored as it stands here.
+    """
 
     count: int
-    probability: Floats
-    customer_hash: Hashes
+    probability: np.ndarray
+    customer_hash: np.ndarray
 
 
 def wanted_size(segment: Segment, count: int) -> int:
@@ -69,9 +71,8 @@ def summarize_ranks(probability: Floats, customer_hash: Hashes) -> RankSummary:
     tied, first = expand(start, length)
     hashes = customer_hash.take(order.take(tied))
     by_rank = np.lexsort((hashes, np.arange(len(values), dtype=np.uint16).repeat(length)))
-    return RankSummary(
-        len(probability), -values[run], hashes[by_rank[first[run] + at - start[run]]]
-    )
+    sampled_hashes = hashes[by_rank[first[run] + at - start[run]]]
+    return RankSummary(len(probability), -values[run], sampled_hashes)
 
 
 def cut_from_summaries(segment: Segment, summaries: Sequence[RankSummary]) -> Cut:
@@ -81,9 +82,7 @@ def cut_from_summaries(segment: Segment, summaries: Sequence[RankSummary]) -> Cu
         return NOBODY
     probability = np.concatenate([summary.probability for summary in summaries])
     customer_hash = np.concatenate([summary.customer_hash for summary in summaries])
-    steps = [
-        np.diff(sampled_ranks(summary.count), prepend=0) for summary in summaries if summary.count
-    ]
+    steps = [np.diff(sampled_ranks(each.count), prepend=0) for each in summaries if each.count]
     # Of the customers between two sampled ranks of a partition, half are taken as passed.
     guesses = [(np.append(step[1:], 1) - 1) / 2 for step in steps]
     gains = [step + np.diff(guess, prepend=0) for step, guess in zip(steps, guesses, strict=True)]

@@ -11,7 +11,10 @@ from stream_calib.segments.plan import Plan
 
 
 class PartitionMetadata(msgspec.Struct, frozen=True):
-    """The part of a partition's state that is not rows. It is stored as it stands here."""
+    """The part of a partition's state that is not rows. It is stored as it stands here.
+
+    `Healing` keeps the three sets of segments, and the cuts.
+    """
 
     plan: str = ""
     registry_version: int = 0
@@ -19,7 +22,7 @@ class PartitionMetadata(msgspec.Struct, frozen=True):
     fingerprints: dict[str, str] = {}
     sweeping: frozenset[str] = frozenset()
     """Segments whose records may still follow an earlier definition."""
-    gathering: frozenset[str] = frozenset()
+    backfilling: frozenset[str] = msgspec.field(default=frozenset(), name="gathering")
     """Those of them that may combine customers who were not combined before."""
     recutting: frozenset[str] = frozenset()
     """Ranked segments whose next cut is the doing of a registry change."""
@@ -35,7 +38,7 @@ class MembershipRules:
         self.plan = plan
         self.metadata = metadata
         self.sweeping = self._mask(metadata.sweeping)
-        self.gathering = self._mask(metadata.gathering)
+        self.backfilling = self._mask(metadata.backfilling)
         self.recutting = self._mask(metadata.recutting)
         self._uncut = plan.is_ranked & ~self._mask(metadata.cuts)
         self._probability = plan.min_probability.copy()

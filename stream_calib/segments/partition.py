@@ -1,10 +1,6 @@
-"""One join partition: live updates, and the work between them that keeps segments right.
+"""One join partition: live updates, and the work between them that keeps segments right."""
 
-Only the `State` lasts. What remains to be done is found again from it after a restore or an
-undo, which is safe because refreshing a record that is up to date emits nothing.
-"""
-
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,12 +8,12 @@ from msgspec.structs import replace
 from stream_calib.columns import Bools, Hashes, Ints
 from stream_calib.events import NEVER
 from stream_calib.segments import emitting
-from stream_calib.segments.cuts import Cut, RankSummary, summarize_ranks
+from stream_calib.segments.cuts import RankSummary, summarize_ranks
 from stream_calib.segments.emitting import Outbox
+from stream_calib.segments.healing import Healing, Phase
 from stream_calib.segments.metadata import MembershipRules
-from stream_calib.segments.plan import Plan, reach_of
+from stream_calib.segments.plan import Plan
 from stream_calib.segments.state import MEMBER, State
-from stream_calib.segments.sweep import Sweep
 from stream_calib.store.arrays import distinct
 from stream_calib.store.scores import NO_TIME
 from stream_calib.store.table import customer_of, item_of
@@ -28,7 +24,15 @@ _EXPIRY_PAUSE = 1000
 
 
 class Partition:
+    """The scores and segments of the customers whose ids hash to one partition.
+
+    It emits a record only where what is true differs from what it last emitted. Only the `State`
+    lasts: what remains to be done is found again from it after a restore or an undo, which is
+    safe because refreshing a record that is up to date emits nothing.
+    """
+
     stale_summaries: set[str]
+    _next_cleanup: int
 
     def __init__(self, state: State, plan: Plan) -> None:
         self.state = state
@@ -52,14 +56,12 @@ class Partition:
     @property
     def is_healed(self) -> bool:
         """Whether the plan is carried out, down to a first cut of each ranked segment."""
-        metadata = self.state.metadata
-        has_cuts = len(metadata.cuts) == len(self.plan.ranked)
-        return has_cuts and not (metadata.sweeping or self._forget_at == NO_TIME)
+        return self.healing.pending <= {Phase.CROSSING}
 
     @property
     def is_settled(self) -> bool:
         """Whether, apart from the clock, nothing is left to do."""
-        return self.is_healed and not (self._may_cross or self.stale_summaries)
+        return self.healing.phase is Phase.STEADY and not self.stale_summaries
 
     def undo(self) -> None:
         self.state.undo()
@@ -71,28 +73,8 @@ class Partition:
         metadata = self.state.metadata
         if metadata.plan == plan.digest:
             return set()
-        changed = {name for name, _ in metadata.fingerprints.items() ^ plan.fingerprints.items()}
-        to_heal = changed if self.state.filled else set()
-        widened = {
-            name
-            for name in to_heal & plan.fingerprints.keys()
-            if reach_of(plan.fingerprints[name]) != reach_of(metadata.fingerprints.get(name, ""))
-        }
-        self.state.metadata = replace(
-            metadata,
-            plan=plan.digest,
-            registry_version=plan.version.number,
-            registry_digest=plan.version.digest,
-            fingerprints=plan.fingerprints,
-            sweeping=metadata.sweeping | to_heal,
-            gathering=metadata.gathering | widened,
-            recutting=frozenset((metadata.recutting | to_heal) & plan.ranked.keys()),
-            cuts={name: cut for name, cut in metadata.cuts.items() if name not in changed},
-        )
+        changed = self.healing.begin(plan)
         self.stale_summaries = (self.stale_summaries | changed).intersection(plan.ranked)
-        self._forget_at = NO_TIME
-        if changed:
-            self.sweep = Sweep(self.state)
         return changed & metadata.fingerprints.keys()
 
     def apply(self, updates: Updates, now: int, outbox: Outbox) -> None:
@@ -112,37 +94,24 @@ class Partition:
         self._catch_up(pairs, now, outbox)
         store.merge_scores(customer, updates)
         self._refresh(pairs, emitting.BY_SCORE, now, outbox)
-        self._forget_at = min(self._forget_at, self._forgotten_at(int(updates.event_time.min())))
-
-    def move_cuts(self, cuts: Mapping[str, Cut]) -> None:
-        metadata = self.state.metadata
-        usable = {name: cut for name, cut in cuts.items() if name not in metadata.sweeping}
-        if usable.items() - metadata.cuts.items():
-            self.state.metadata = replace(metadata, cuts=metadata.cuts | usable)
-            self._may_cross = True
+        self._next_cleanup = min(self._next_cleanup, self._cleanup_time(updates.event_time))
 
     def has_work(self, now: int) -> bool:
-        return bool(
-            self.state.metadata.sweeping
-            or self._may_cross
-            or now > max(self.next_expiry, self._expiry_rests_until)
-            or now > self._forget_at
-        )
+        is_due = now > max(self.next_expiry, self._expiry_rests_until) or now > self._next_cleanup
+        return is_due or self.healing.phase < Phase.AWAITING_CUTS
 
     def maintain(self, now: int, limit: int, outbox: Outbox) -> int:
         """Do one slice of the most urgent work, of about `limit` rows; return its size."""
         if now > max(self.next_expiry, self._expiry_rests_until):
             return self._expire(now, limit, outbox)
-        if self._may_cross:
+        if self.healing.phase is Phase.CROSSING:
             return self._cross(now, limit, outbox)
-        if self.state.metadata.sweeping:
-            pairs, effort = self.sweep.next_pairs(self.rules, limit)
+        if self.healing.phase is Phase.SWEEPING:
+            pairs, effort = self.healing.sweep.next_pairs(self.rules, limit)
             self._refresh(pairs, self._overdue_reasons(pairs, now), now, outbox)
-            if self.sweep.is_done:
-                none: frozenset[str] = frozenset()
-                self.state.metadata = replace(self.state.metadata, sweeping=none, gathering=none)
+            self.healing.set_done(Phase.SWEEPING, self.healing.sweep.is_done)
             return effort
-        return self._forget(now, limit)
+        return self._clean(now, limit)
 
     def take_summaries(self, names: set[str]) -> Iterator[tuple[str, RankSummary]]:
         self.stale_summaries -= names
@@ -159,13 +128,12 @@ class Partition:
             yield name, summarize_ranks(table["probability"].take(own), hashes)
 
     def _reset_progress(self) -> None:
-        self.sweep = Sweep(self.state)
+        self.healing = Healing(self.state, self.plan)
         self.stale_summaries = set(self.plan.ranked)
         self.next_expiry = int(self.state.candidates["expires_at"].min())
         """No record expires before this."""
         self._expiry_rests_until = NO_TIME
-        self._may_cross = bool(self.state.metadata.cuts)
-        self._forget_at = NO_TIME
+        self._next_cleanup = NEVER
 
     def _apply_opt_outs(self, updates: Updates, now: int, outbox: Outbox) -> None:
         state, store = self.state, self.state.store
@@ -183,7 +151,7 @@ class Partition:
 
     def _catch_up(self, pairs: Hashes, now: int, outbox: Outbox) -> None:
         """Settle what was already due, so that a live event is not given as its reason."""
-        if self.state.metadata.sweeping or self._may_cross or now > self.next_expiry:
+        if self.healing.phase <= Phase.SWEEPING or now > self.next_expiry:
             rows = self.state.candidates.find(pairs)
             due = self.rules.sweeping.take(item_of(pairs)) | self._crosses(rows)
             pairs = pairs[due | (self.state.candidates["expires_at"].take(rows) < now)]
@@ -224,12 +192,7 @@ class Partition:
         self._refresh(pairs, reasons, now, outbox)
         if now <= self.next_expiry and not (reasons == emitting.BY_EXPIRY).any():
             self.stale_summaries = stale  # Crossing a cut changes no probability.
-        if len(rows) <= limit:
-            self._may_cross = False
-            metadata = self.state.metadata
-            if metadata.recutting & metadata.cuts.keys():
-                waiting = metadata.recutting.difference(metadata.cuts)
-                self.state.metadata = replace(metadata, recutting=waiting)
+        self.healing.set_done(Phase.CROSSING, len(rows) <= limit)
         return len(pairs)
 
     def _expire(self, now: int, limit: int, outbox: Outbox) -> int:
@@ -241,28 +204,26 @@ class Partition:
             self._expiry_rests_until = now + _EXPIRY_PAUSE
         return min(len(rows), limit)
 
-    def _forget(self, now: int, limit: int) -> int:
+    def _clean(self, now: int, limit: int) -> int:
         """Free the scores of retired versions and those past retention: neither counts any more."""
         table, plan = self.state.store.scores, self.rules.plan
-        self._forget_at = NEVER
-        if not (plan.retention or plan.calibrations.facts.retired.any()):
-            return 0
-        series = item_of(table.keys)
-        scored = table.is_filled() & (series >= FIRST_SCORED)
-        gone = plan.calibrations.facts.retired.take(series)
-        if plan.retention:
-            gone |= table["event_time"] < now - plan.retention
-        rows = (scored & gone).nonzero()[0]
-        table.clear(rows[:limit])
-        if len(rows) > limit:
-            self._forget_at = NO_TIME
-        elif (scored & ~gone).any():
-            self._forget_at = self._forgotten_at(int(table["event_time"][scored & ~gone].min()))
+        rows = np.empty(0, dtype=np.int64)
+        self._next_cleanup = NEVER
+        if plan.retention or plan.calibrations.facts.retired.any():
+            series = item_of(table.keys)
+            scored = table.is_filled() & (series >= FIRST_SCORED)
+            gone = plan.calibrations.facts.retired.take(series)
+            if plan.retention:
+                gone |= table["event_time"] < now - plan.retention
+            rows = (scored & gone).nonzero()[0]
+            table.clear(rows[:limit])
+            if len(rows) <= limit:
+                self._next_cleanup = self._cleanup_time(table["event_time"][scored & ~gone])
+        self.healing.set_done(Phase.CLEANING, len(rows) <= limit)
         return min(len(rows), limit)
 
-    def _forgotten_at(self, event_time: int) -> int:
-        """A little late, so that one scan finds many."""
-        retention = self.plan.retention
-        return (
-            event_time + retention + max(_EXPIRY_PAUSE, retention // 1000) if retention else NEVER
-        )
+    def _cleanup_time(self, event_times: Ints) -> int:
+        """When the oldest passes retention: a little late, so that one scan finds many."""
+        if not ((retention := self.plan.retention) and len(event_times)):
+            return NEVER
+        return int(event_times.min()) + retention + max(_EXPIRY_PAUSE, retention // 1000)

@@ -65,6 +65,12 @@ def reach_of(segment_fingerprint: str) -> str:
 
 
 class Plan:
+    """What to compute under one registry version. All partitions of a process share it.
+
+    Its definitions never change: a new version makes a new plan. It only grows, through `sync`,
+    with the catalog. Two workers whose plans have the same `digest` compute the same segments.
+    """
+
     def __init__(self, version: Version, catalog: Catalog, retention: int | None = None) -> None:
         self.version = version
         self.catalog = catalog

@@ -20,7 +20,9 @@ class Sweep:
     def __init__(self, state: State) -> None:
         self._state = state
         self._candidates = len(state.candidates)
-        self._rows = self._candidates + (len(state.store.scores) if state.metadata.gathering else 0)
+        self._rows = self._candidates + (
+            len(state.store.scores) if state.metadata.backfilling else 0
+        )
         self._cursor = 0
 
     @property
@@ -46,6 +48,6 @@ class Sweep:
             keys = keys[: max(1, int(fed.searchsorted(limit, side="right")))]
             self._cursor += len(keys)
             pairs = rules.plan.pairs_fed(customer_of(keys), item_of(keys))
-            pairs = pairs[rules.gathering.take(item_of(pairs))]
+            pairs = pairs[rules.backfilling.take(item_of(pairs))]
             pairs = pairs[~candidates.is_filled(candidates.find(pairs))]
         return pairs, len(pairs) + (self._cursor - start) // _SKIPS_PER_REFRESH

@@ -8,6 +8,7 @@ from one that has lost its beginning.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -68,15 +69,12 @@ class LogPosition:
 
 
 class Changelog:
-    def __init__(
-        self, tp: TopicPartition, position: LogPosition, max_bytes: int, base_offset: int
-    ) -> None:
+    def __init__(self, tp: TopicPartition, at: LogPosition, max_bytes: int, base: int) -> None:
         self.tp = tp
-        self.base_offset = base_offset
+        self.base_offset = self._opening_offset = base
         """Nothing before this offset is needed."""
-        self._position = self._committed = position
+        self._position = self._committed = at
         self._max_bytes = max_bytes
-        self._opening_offset = base_offset
 
     @property
     def is_rewriting(self) -> bool:
@@ -85,9 +83,9 @@ class Changelog:
     def holds_erased(self, state: State) -> bool:
         return state.metadata.erasures > self._position.erasures
 
-    def has_too_much_surplus(self, state: State) -> bool:
+    def needs_rewrite(self, state: State) -> bool:
         surplus = self._position.cost - state.filled
-        return surplus > _MAX_SURPLUS * state.filled + MIN_SURPLUS_ROWS
+        return self.is_rewriting or surplus > _MAX_SURPLUS * state.filled + MIN_SURPLUS_ROWS
 
     def changes(self, state: State) -> Iterator[ProducerRecord]:
         if state.metadata is not state.committed_metadata:
@@ -142,19 +140,13 @@ class Changelog:
             stored = StoredRows(table, part.customers, customer, part.items, item, {**part.values})
             return self._entry(rows=stored)
 
-        bounds = np.arange(len(rows) + 1)
-        for value, count in serialize_in_chunks(
-            serialized, bounds, _ROWS_PER_ENTRY, self._max_bytes
-        ):
+        bounds, limits = np.arange(len(rows) + 1), (_ROWS_PER_ENTRY, self._max_bytes)
+        for value, count in serialize_in_chunks(serialized, bounds, *limits):
             yield self._append(value, count)
 
-    def _entry(
-        self, metadata: PartitionMetadata | None = None, rows: StoredRows | None = None
-    ) -> bytes:
-        position = self._position
-        return serialize(
-            ChangelogEntry(position.sequence, position.base, position.erasures, metadata, rows)
-        )
+    def _entry(self, **content: Any) -> bytes:
+        at = self._position
+        return serialize(ChangelogEntry(at.sequence, at.base, at.erasures, **content))
 
     def _append(self, value: bytes, rows: int = 0) -> ProducerRecord:
         position = self._position

@@ -33,9 +33,8 @@ def read_marks(cluster: Cluster, layout: TopicLayout) -> Marks:
                     marks.started.add(TopicPartition(name, int(partition)))
                     marks.partitions = deserialize(int, value, topic)
                 case ["replayed", name, partition]:
-                    marks.replayed[TopicPartition(name, int(partition))] = deserialize(
-                        int, value, topic
-                    )
+                    tp = TopicPartition(name, int(partition))
+                    marks.replayed[tp] = deserialize(int, value, topic)
                 case ["registry", number]:
                     marks.digests[int(number)] = deserialize(str, value, topic)
                 case ["outputs"]:

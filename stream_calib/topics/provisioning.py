@@ -8,7 +8,7 @@ from stream_calib.broker.cluster import Cluster
 from stream_calib.broker.topics import TopicSpec, ensure_topics
 from stream_calib.errors import StreamCalibError
 from stream_calib.topics.layout import MAX_RECORD_BYTES, TopicLayout
-from stream_calib.topics.marks import read_marks
+from stream_calib.topics.marks import Marks, read_marks
 
 _log = logging.getLogger(__name__)
 _KAFKA_DEFAULT_BYTES = 1_000_000
@@ -29,7 +29,7 @@ class TopicLimits:
         return self.batch_bytes - 500
 
 
-def provision(cluster: Cluster, layout: TopicLayout) -> TopicLimits:
+def provision(cluster: Cluster, layout: TopicLayout) -> tuple[TopicLimits, Marks]:
     cluster.connect()
     absent = [topic for topic in layout.inputs if not cluster.partitions(topic)]
     ensure_topics(cluster, [*map(layout.input_spec, absent), *layout.own_topics])
@@ -48,11 +48,10 @@ def provision(cluster: Cluster, layout: TopicLayout) -> TopicLimits:
         topic: min(int(config["max.message.bytes"]), producer_limit, MAX_RECORD_BYTES)
         for topic, config in configs.items()
     }
-    return TopicLimits(
-        partitions=join_partitions(cluster, layout),
-        batch_bytes=min(*sizes.values(), _KAFKA_DEFAULT_BYTES),
-        dead_letter_bytes=min(sizes[layout.dead_letters], sizes[layout.retry]),
-    )
+    marks = read_marks(cluster, layout)
+    batch_bytes = min(*sizes.values(), _KAFKA_DEFAULT_BYTES)
+    letter_bytes = min(sizes[layout.dead_letters], sizes[layout.retry])
+    return TopicLimits(_join_partitions(cluster, layout, marks), batch_bytes, letter_bytes), marks
 
 
 def unsafe_settings(spec: TopicSpec, actual: Mapping[str, str]) -> Iterator[str]:
@@ -64,10 +63,10 @@ def unsafe_settings(spec: TopicSpec, actual: Mapping[str, str]) -> Iterator[str]
             )
 
 
-def join_partitions(cluster: Cluster, layout: TopicLayout) -> int:
+def _join_partitions(cluster: Cluster, layout: TopicLayout, marks: Marks) -> int:
     """Customers are placed by this number, so it can never change."""
     count = len(cluster.partitions(layout.shuffle))
-    first_count = read_marks(cluster, layout).partitions or count
+    first_count = marks.partitions or count
     for topic in (layout.shuffle, layout.changelog):
         if (found := len(cluster.partitions(topic))) != first_count:
             raise StreamCalibError(

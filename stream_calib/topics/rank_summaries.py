@@ -3,7 +3,6 @@
 from collections import defaultdict
 
 import msgspec
-import numpy as np
 
 from stream_calib.broker.cluster import Cluster, TopicPartition
 from stream_calib.broker.log_reader import LogReader
@@ -13,12 +12,9 @@ from stream_calib.topics.serde import deserialize, serialize
 from stream_calib.topics.transactions import ProducerRecord
 
 
-class PublishedSummary(msgspec.Struct):
+class PublishedSummary(RankSummary, frozen=True):
     definition: str
     """The fingerprint of the segment that was ranked."""
-    count: int
-    probability: np.ndarray
-    customer_hash: np.ndarray
 
 
 class PartitionStatus(msgspec.Struct, frozen=True):
@@ -31,16 +27,10 @@ class PartitionStatus(msgspec.Struct, frozen=True):
     """Settled, but perhaps for its rank summaries and the customers who must cross a cut."""
 
 
-def status_record(topic: str, partition: int, status: PartitionStatus) -> ProducerRecord:
-    return ProducerRecord(topic, serialize(status), str(partition).encode(), 0)
-
-
-def summary_record(
-    topic: str, partition: int, segment: str, published: PublishedSummary | None
-) -> ProducerRecord:
-    return ProducerRecord(
-        topic, serialize(published) if published else None, f"{partition}/{segment}".encode(), 0
-    )
+def rank_record(topic: str, partition: int, segment: str, value: object) -> ProducerRecord:
+    """A segment's summary, or None to withdraw it; with no segment, the partition's status."""
+    key = f"{partition}/{segment}" if segment else str(partition)
+    return ProducerRecord(topic, None if value is None else serialize(value), key.encode(), 0)
 
 
 class RankSummaryTopic:
@@ -74,9 +64,8 @@ class RankSummaryTopic:
                 elif value is None:
                     self._summaries[segment].pop(int(partition), None)
                 else:
-                    self._summaries[segment][int(partition)] = deserialize(
-                        PublishedSummary, value, topic
-                    )
+                    summary = deserialize(PublishedSummary, value, topic)
+                    self._summaries[segment][int(partition)] = summary
 
     def cut(self, plan: Plan, name: str) -> Cut | None:
         """None until all partitions have ranked the segment as the plan defines it."""
@@ -85,10 +74,7 @@ class RankSummaryTopic:
             published = [each for _, each in sorted(self._summaries[name].items())]
             if sum(each.definition == definition for each in published) < self._partition_count:
                 return None
-            summaries = [
-                RankSummary(each.count, each.probability, each.customer_hash) for each in published
-            ]
-            self._cuts[name] = definition, cut_from_summaries(plan.ranked[name], summaries)
+            self._cuts[name] = definition, cut_from_summaries(plan.ranked[name], published)
         return self._cuts[name][1]
 
     def is_settled(self, plan: Plan, now: int) -> bool:

@@ -19,11 +19,12 @@ from stream_calib.worker.calibrate.stage import CalibrateStage
 from stream_calib.worker.embedded import EmbeddedCluster
 from stream_calib.worker.join.stage import JoinStage
 from stream_calib.worker.monitoring.http import serving
+from stream_calib.worker.monitoring.lag import measure_lag
 from stream_calib.worker.monitoring.stats import Problem, WorkerStats
 from stream_calib.worker.runtime.context import Context
 from stream_calib.worker.runtime.idleness import IdleDetector
 from stream_calib.worker.runtime.loop import Stage
-from stream_calib.worker.runtime.purging import Upkeep
+from stream_calib.worker.runtime.purging import Purger
 from stream_calib.worker.runtime.registry_watcher import RegistryWatcher
 from stream_calib.worker.runtime.runner import Runner
 from stream_calib.worker.runtime.startup_checks import check_against_marks
@@ -42,7 +43,8 @@ class Worker:
         self.stats = WorkerStats(clock)
         self.went_idle = False
         self._settings = settings
-        self._embedded = embedded
+        self._embedded, self._clock = embedded, clock
+        self._stages: dict[str, Stage] = {}
         self._stop_asked = False
         self._stopping = Event()
         self._failures: list[BaseException] = []
@@ -73,25 +75,26 @@ class Worker:
         settings, layout = self._settings, TopicLayout(self._settings)
         cluster: Cluster
         if self._embedded:
-            cluster = EmbeddedCluster(settings.kafka, self.stats)
-            limits = cluster.provision(layout)
+            cluster = EmbeddedCluster(settings.kafka, self._stages)
+            limits, marks = cluster.provision(layout)
         else:
             cluster = Cluster(settings.kafka, settings.name)
-            limits = provision(cluster, layout)
+            limits, marks = provision(cluster, layout)
         registry = open_registry(settings.registry_location, settings.kafka)
         versions = RegistryWatcher(registry, settings.registry.version, self.stats)
-        check_against_marks(cluster, layout, versions)
+        check_against_marks(marks, cluster, layout, versions)
         schemas = open_schema_registry(settings.schema_registry)
         self.stats.kafka_fault = None
-        return Context(layout, cluster, limits, versions, schemas, self.stats, self.stats.clock)
+        return Context(layout, cluster, limits, versions, schemas, self.stats, self._clock)
 
     def _run(self, context: Context, until_idle: bool) -> None:
-        stages: list[Stage] = [CalibrateStage(context), JoinStage(context)]
+        join = JoinStage(context)
+        self._stages |= {"calibrate": CalibrateStage(context), "join": join}
         threads = [
-            Thread(target=self._run_stage, args=(stage, context), name=stage.name, daemon=True)
-            for stage in stages
+            Thread(target=self._run_stage, args=(stage, context), name=name, daemon=True)
+            for name, stage in self._stages.items()
         ]
-        upkeep = Upkeep(context)
+        purge = partial(Purger(context.cluster).purge, self._stages.values())
         _log.info("Reading %s.", ", ".join(context.layout.inputs))
         for thread in threads:
             thread.start()
@@ -99,13 +102,13 @@ class Worker:
             with ExitStack() as stack:
                 jobs: dict[Callable[[], object], float] = {
                     context.versions.refresh: 0,
-                    upkeep.measure_lag: 2,
-                    upkeep.purge: 5,
+                    partial(measure_lag, context.cluster, self.stats): 2,
+                    purge: 5,
                 }
                 if until_idle:
-                    idleness = stack.enter_context(closing(IdleDetector(context)))
+                    idleness = stack.enter_context(closing(IdleDetector(context, join.flush)))
                     jobs[partial(self._stop_if_idle, idleness)] = 0
-                self._watch(jobs)
+                is_reachable = self._watch(jobs)
         finally:
             self._stopping.set()
             deadline = time.monotonic() + _SHUTDOWN_SECONDS
@@ -113,9 +116,9 @@ class Worker:
                 thread.join(max(0, deadline - time.monotonic()))
         if self._failures:
             raise self._failures[0]
-        if not self.stats.kafka_fault:
+        if is_reachable:
             with suppress(Unavailable):
-                upkeep.purge()
+                purge()
         written = ", ".join(f"{count:,} {name}" for name, count in self.stats.written.items())
         _log.info(
             "Stopped. This worker read %s records, and wrote %s and %s dead letters.",
@@ -136,7 +139,8 @@ class Worker:
             self._failures.append(failure)
             self._stopping.set()
 
-    def _watch(self, seconds_between: dict[Callable[[], object], float]) -> None:
+    def _watch(self, seconds_between: dict[Callable[[], object], float]) -> bool:
+        """Run periodic jobs until the worker stops; return whether their last runs worked."""
         due = dict.fromkeys(seconds_between, 0.0)
         failing = set()
         while not (self._stop_asked or self._stopping.wait(_TICK_SECONDS)):
@@ -151,6 +155,7 @@ class Worker:
                     due[job] = time.monotonic() + seconds
             if not failing:
                 self.stats.kafka_fault = None
+        return not failing
 
     def _kafka_failed(self, fault: StreamCalibError) -> None:
         stats = self.stats

@@ -55,7 +55,7 @@ class Bench:
             partition.maintain(self.now, 2, outbox)
             names = partition.stale_summaries - partition.state.metadata.sweeping
             ranked, summaries = partition.plan.ranked, partition.take_summaries(names)
-            partition.move_cuts(
+            partition.healing.move_cuts(
                 {name: cut_from_summaries(ranked[name], [each]) for name, each in summaries}
             )
         return self._told(outbox)

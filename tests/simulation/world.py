@@ -1,6 +1,7 @@
 """Runs the real stages of several workers on the fake, one step at a time, with faults."""
 
 import json
+from functools import partial
 from random import Random
 
 from confluent_kafka import KafkaError
@@ -19,7 +20,7 @@ from stream_calib.worker.monitoring.stats import WorkerStats
 from stream_calib.worker.runtime.context import Context
 from stream_calib.worker.runtime.idleness import IdleDetector
 from stream_calib.worker.runtime.loop import Loop
-from stream_calib.worker.runtime.purging import Upkeep
+from stream_calib.worker.runtime.purging import Purger
 from stream_calib.worker.runtime.registry_watcher import RegistryWatcher
 from tests.simulation import story
 from tests.simulation.fake_kafka import FakeKafka, failure
@@ -51,7 +52,7 @@ class Process:
             world.layout, world.kafka, limits, versions, None, stats, world.clock
         )
         self.stages = {s.name: s for s in (CalibrateStage(self.context), JoinStage(self.context))}
-        self.upkeep = Upkeep(self.context)
+        self.purge = partial(Purger(world.kafka).purge, self.stages.values())
         self.loops = {}
 
     def step(self, name):
@@ -124,7 +125,8 @@ class World:
     def settle(self):
         """Until the product itself says that the group is idle, also after a last replay."""
         self._time_out_transactions()
-        idleness = IdleDetector(self.processes[0].context)
+        first = self.processes[0]
+        idleness = IdleDetector(first.context, first.stages["join"].flush)
         for _ in range(2):
             self._replay()
             for _ in range(300):
@@ -133,7 +135,7 @@ class World:
                     process.context.versions.refresh()
                     for name in process.stages:
                         process.step(name)
-                    process.upkeep.purge()
+                    process.purge()
                 if idleness.is_idle():
                     break
             else:
@@ -218,7 +220,7 @@ class World:
     def _run_periodic_jobs(self):
         process = self.random.choice(self.processes)
         process.context.versions.refresh()
-        process.upkeep.purge()
+        process.purge()
 
     def _pass_time(self):
         self.now += self.random.choice([1000, 3000, story.MINUTE, 3 * story.MINUTE])

@@ -157,10 +157,8 @@ class Site:
         def is_drained(stage):
             topics = self.layout.topics_read[stage]
             with suppress(Unavailable):  # A topic may be new, and a broker just back.
-                ends = self.cluster.ends(
-                    [p for each in topics for p in self.cluster.partitions(each)]
-                )
-                return ends and self.cluster.group_offsets(self.layout.group(stage), ends) == ends
+                read = [tp for topic in topics for tp in self.cluster.partitions(topic)]
+                return read and self.cluster.is_drained(self.layout.group(stage), read)
 
         wait_until(lambda: is_drained("calibrate") and is_drained("join"))
 

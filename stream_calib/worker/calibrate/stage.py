@@ -1,6 +1,7 @@
 """The first stage: input into calibrated scores, dead letters and batches for the join."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 
@@ -11,7 +12,7 @@ from stream_calib.columns import Hashes
 from stream_calib.errors import StreamCalibError
 from stream_calib.events import Reason
 from stream_calib.registry.versions import Version
-from stream_calib.segments.series import SeriesCalibrations
+from stream_calib.segments.series import SeriesCalibrations, new_series_index
 from stream_calib.store.updates import Updates
 from stream_calib.topics.dead_letters import DeadLetter
 from stream_calib.topics.marks import registry_mark
@@ -33,7 +34,9 @@ class CalibrateStage:
 
     def __init__(self, context: Context) -> None:
         self.max_poll_records = _FIRST_BATCH
+        self.offsets: Offsets = {}
         self._context = context
+        self._series = new_series_index()
         self._processors = {
             topic: InputProcessor(topic, context.settings, context.schema_registry)
             for topic in context.layout.inputs
@@ -70,10 +73,12 @@ class CalibrateStage:
         self._refuse_endless_dead_letters(len(messages))
         rows = self._write(writes)
         fullness = max(max(rows, len(messages)) / _ROWS_PER_BATCH, 1.25 * size / _BYTES_PER_BATCH)
-        self.max_poll_records = max(
-            1, min(int(len(messages) / fullness), 8 * self.max_poll_records)
-        )
+        fitting = int(len(messages) / fullness)
+        self.max_poll_records = max(1, min(fitting, 8 * self.max_poll_records))
         return len(messages), set()
+
+    def purgeable(self) -> Offsets:
+        return {tp: at for tp, at in self.offsets.items() if tp.topic == self._context.layout.retry}
 
     def committed(self) -> None:
         stats = self._context.stats
@@ -84,8 +89,8 @@ class CalibrateStage:
             stats.skipped[topic, "where"] += processed.skipped_where
             stats.count_input(count, len(processed.dead_letters))
             for result in filter(lambda each: len(each.events), processed.scores):
-                events = result.events
-                stats.scores.add(result.updates.series, events.raw_score, events.probability)
+                events, series = result.events, result.updates.series
+                stats.scores.add(self._series, series, events.raw_score, events.probability)
                 stats.written["calibrated"] += len(events) if self._output else 0
                 stats.event_age_seconds = (stats.clock() - int(events.event_time.max())) / 1000
             self._report(processed.dead_letters)
@@ -101,7 +106,7 @@ class CalibrateStage:
         self.max_poll_records = _FIRST_BATCH
 
     def _activate(self, version: Version) -> None:
-        self._known = SeriesCalibrations(version, self._context.stats.scores.index)
+        self._known = SeriesCalibrations(version, self._series)
         uses = Counter((i.model, i.target) for segment in version.segments for i in segment.inputs)
         self._widest_fan_out = max(uses.values(), default=1)
 
@@ -123,9 +128,7 @@ class CalibrateStage:
             by_topic[letter.original.topic() or ""].append(letter)
         for topic, letters in by_topic.items():
             if topic in self._processors:
-                accepted = {
-                    n: each.accepted for n, each in enumerate(letters) if len(each.accepted)
-                }
+                accepted = {n: e.accepted for n, e in enumerate(letters) if len(e.accepted)}
                 self._process(topic, [each.original for each in letters], accepted)
             else:
                 cause = f"topic {topic} is no longer a source"
@@ -151,21 +154,17 @@ class CalibrateStage:
         if self._marking.number and self._marking is not self._marked:
             writes.records.append(registry_mark(layout, self._marking))
         # An opt-out may touch every segment.
-        self._shuffle(opt_outs, len(self._known.version.segments), writes)
-        self._shuffle(updates, self._widest_fan_out, writes)
+        writes.records += self._shuffle(opt_outs, len(self._known.version.segments))
+        writes.records += self._shuffle(updates, self._widest_fan_out)
         return sum(map(len, updates + opt_outs))
 
-    def _shuffle(self, parts: list[Updates], fan_out: int, writes: Writes) -> None:
+    def _shuffle(self, parts: list[Updates], fan_out: int) -> Iterator[ProducerRecord]:
         if any(map(len, parts)):
-            layout, limits = self._context.layout, self._context.limits
-            index, number = self._known.index, self._known.version.number
-            sizes = max(1, _PAIRS_PER_SHUFFLE_BATCH // max(1, fan_out)), limits.value_bytes
-            serialized = shuffle_batches(
-                Updates.concat(parts), index, number, limits.partitions, *sizes
-            )
-            writes.records += [
-                ProducerRecord(layout.shuffle, value, partition=at) for at, value in serialized
-            ]
+            limits, number = self._context.limits, self._known.version.number
+            rows = max(1, _PAIRS_PER_SHUFFLE_BATCH // max(1, fan_out))
+            sizes = limits.partitions, rows, limits.value_bytes
+            for at, value in shuffle_batches(Updates.concat(parts), self._series, number, *sizes):
+                yield ProducerRecord(self._context.layout.shuffle, value, partition=at)
 
     def _refuse_endless_dead_letters(self, count: int) -> None:
         most = self._context.settings.worker.max_dead_letter_run

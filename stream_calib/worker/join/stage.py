@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
+from threading import Event
 
 import numpy as np
 from confluent_kafka import Message
@@ -33,14 +34,18 @@ class JoinStage:
     max_poll_records = 256
 
     def __init__(self, context: Context) -> None:
+        self.offsets: Offsets = {}
+        self.flush = Event()
+        """While this is set, cuts and erasures do not wait for their intervals."""
         self._context = context
+        self._changelog_bases: Offsets = {}
         self._catalog = Catalog()
         self._plan = Plan(context.versions.current, self._catalog, context.settings.join.retention)
         self._segments = context.writer("segments")
         self._membership = context.writer("membership")
         self._restorer = Restorer(context.cluster, context.layout.changelog, self._catalog)
         self._rank_topic: RankSummaryTopic | None = None
-        self._offsets: dict[int, int] = {}
+        self._opened_at: dict[int, int] = {}
         self._tasks: dict[int, Task] = {}
         self._ready: set[int] = set()
         self._in_doubt = False
@@ -55,7 +60,7 @@ class JoinStage:
 
     def open(self, offsets: Offsets) -> None:
         self._restorer.begin([tp.partition for tp in offsets], self._context.clock())
-        self._offsets |= {tp.partition: offset for tp, offset in offsets.items()}
+        self._opened_at |= {tp.partition: offset for tp, offset in offsets.items()}
 
     def take_ready(self) -> list[TopicPartition]:
         try:
@@ -77,20 +82,21 @@ class JoinStage:
 
     def prepare(self, messages: list[Message], writes: Writes) -> tuple[int, set[TopicPartition]]:
         used, updates = self._read_batches(messages)
-        rank_topic = self._read_rank_topic()
+        self._rank_topic = rank_topic = self._rank_topic or self._context.open_rank_topic()
+        rank_topic.read()
         plan, now = self._current_plan(), self._context.clock()
         outbox = Outbox(wants_membership=self._membership is not None)
         self._in_doubt = True
         for task in self._tasks.values():
             task.adopt(plan)
-            if task.partition.state.metadata.sweeping:
+            if task.is_sweeping:
                 self._context.stats.partitions[task.number] = task.stats
         self._move_cuts(rank_topic, now)
         for number, parts in updates.items():
             self._tasks[number].partition.apply(Updates.concat(parts), now, outbox)
         self._maintain(now, outbox)
         interval = now // self._context.settings.join.cut_interval
-        is_time = interval != self._published_in or self._context.hurry.is_set()
+        is_time = interval != self._published_in or self.flush.is_set()
         self._published_in = interval
         written = set()
         for number, task in self._tasks.items():
@@ -101,10 +107,14 @@ class JoinStage:
         self._encode(outbox, writes)
         return used, written
 
+    def purgeable(self) -> Offsets:
+        return self._changelog_bases | self.offsets
+
     def committed(self) -> None:
         stats = self._context.stats
         for number, task in self._tasks.items():
             if task.commit() or stats.partitions[number].phase != "live":
+                self._changelog_bases[task.changelog.tp] = task.changelog.base_offset
                 stats.partitions[number] = task.stats
         stats.written.update(self._written)
         self._in_doubt, self._written = False, Counter()
@@ -135,14 +145,14 @@ class JoinStage:
     def _finish_restore(self, number: int) -> None:
         context, restore = self._context, self._restorer.running[number]
         state = restore.loader.state
-        changelog = restore.loader.finish(context.limits.value_bytes, self._offsets[number] > 0)
+        changelog = restore.loader.finish(context.limits.value_bytes, self._opened_at[number] > 0)
         if state.metadata.registry_version:
             context.versions.require(state.metadata.registry_version)
             context.versions.verify(state.metadata.registry_version, state.metadata.registry_digest)
-        self._tasks[number] = task = Task(state, changelog, self._current_plan(), context)
+        task = Task(state, changelog, self._current_plan(), context, self.flush)
+        self._tasks[number], context.stats.partitions[number] = task, task.stats
         self._restorer.drop(number)
         self._ready.add(number)
-        context.stats.partitions[number] = task.stats
         seconds = (context.clock() - restore.began_at) / 1000
         _log.info("Partition %d restored: %d scores in %.2f s.", number, task.stats.scores, seconds)
 
@@ -160,26 +170,17 @@ class JoinStage:
             used, weight = used + 1, weight + max(len(updates), fed)
         return used, by_partition
 
-    def _read_rank_topic(self) -> RankSummaryTopic:
-        context = self._context
-        if not self._rank_topic:
-            self._rank_topic = RankSummaryTopic(
-                context.cluster, context.layout.rank_summaries, context.limits.partitions
-            )
-        self._rank_topic.read()
-        return self._rank_topic
-
     def _move_cuts(self, rank_topic: RankSummaryTopic, now: int) -> None:
         plan, every = self._plan, self._context.settings.join.cut_interval
         if not (plan.ranked and rank_topic.is_caught_up):
             return
         interval = (now - min(_SUMMARY_DELAY, every // 2)) // every
-        is_time = interval != self._merged_in or self._context.hurry.is_set()
+        is_time = interval != self._merged_in or self.flush.is_set()
         self._merged_in = interval
         for task in self._tasks.values():
-            metadata = task.partition.state.metadata
-            names = plan.ranked.keys() - (() if is_time else metadata.cuts) - metadata.sweeping
-            task.partition.move_cuts({n: cut for n in names if (cut := rank_topic.cut(plan, n))})
+            names = plan.ranked.keys() - (() if is_time else task.partition.state.metadata.cuts)
+            cuts = {name: cut for name in names if (cut := rank_topic.cut(plan, name))}
+            task.partition.healing.move_cuts(cuts)
 
     def _maintain(self, now: int, outbox: Outbox) -> None:
         budget = MAINTENANCE_ROWS

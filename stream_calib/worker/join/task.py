@@ -1,17 +1,15 @@
 """One join partition in a worker, with the changelog entries and rank summaries that it writes."""
 
+from threading import Event
+
 from stream_calib.segments.emitting import Outbox
+from stream_calib.segments.healing import Phase
 from stream_calib.segments.metadata import PartitionMetadata
 from stream_calib.segments.partition import Partition
 from stream_calib.segments.plan import Plan, fingerprint
 from stream_calib.segments.state import State
 from stream_calib.topics.changelog import Changelog
-from stream_calib.topics.rank_summaries import (
-    PartitionStatus,
-    PublishedSummary,
-    status_record,
-    summary_record,
-)
+from stream_calib.topics.rank_summaries import PartitionStatus, PublishedSummary, rank_record
 from stream_calib.topics.transactions import ProducerRecord
 from stream_calib.worker.monitoring.stats import PartitionStats
 from stream_calib.worker.runtime.context import Context
@@ -21,11 +19,19 @@ _REWRITTEN_PER_REFRESH = 4
 
 
 class Task:
-    def __init__(self, state: State, changelog: Changelog, plan: Plan, context: Context) -> None:
+    """Ties one `Partition` to Kafka, and gathers the internal records of its next transaction.
+
+    Every change of state is among those records, so a restore from the changelog gives exactly
+    the committed state. `commit` and `undo` move the state and its changelog together.
+    """
+
+    def __init__(
+        self, state: State, changelog: Changelog, plan: Plan, context: Context, flush: Event
+    ) -> None:
         self.number = changelog.tp.partition
         self.partition = Partition(state, plan)
-        self._changelog = changelog
-        self._context = context
+        self.changelog = changelog
+        self._context, self._flush = context, flush
         self._records: list[ProducerRecord] = []
         self._rewritten_at = 0
         self._published: set[str] = set()
@@ -34,17 +40,19 @@ class Task:
         self._cuts = ""
 
     @property
+    def is_sweeping(self) -> bool:
+        return Phase.SWEEPING in self.partition.healing.pending
+
+    @property
     def stats(self) -> PartitionStats:
-        state, sweep = self.partition.state, self.partition.sweep
-        phase, share = ("sweeping", sweep.share_done) if state.metadata.sweeping else ("live", 1.0)
+        state, sweep = self.partition.state, self.partition.healing.sweep
+        phase, share = ("sweeping", sweep.share_done) if self.is_sweeping else ("live", 1.0)
         return PartitionStats(phase, share, state.store.scores.filled, state.nbytes)
 
     def adopt(self, plan: Plan) -> None:
         for name in sorted(self.partition.adopt(plan)):
             self._published.discard(name)
-            self._records.append(
-                summary_record(self._context.layout.rank_summaries, self.number, name, None)
-            )
+            self._publish(None, name)
 
     def has_work(self, now: int) -> bool:
         return self.partition.has_work(now) or self._must_rewrite(now)
@@ -53,8 +61,8 @@ class Task:
         """Do a slice of the work between live batches; return its size."""
         effort = self.partition.maintain(now, limit, outbox) if self.partition.has_work(now) else 0
         # A sweep is about to supersede much of what a rewrite would log.
-        if self._must_rewrite(now) and not self.partition.state.metadata.sweeping:
-            state, changelog = self.partition.state, self._changelog
+        if self._must_rewrite(now) and not self.is_sweeping:
+            state, changelog = self.partition.state, self.changelog
             if not changelog.is_rewriting:
                 self._records.append(changelog.begin_rewrite(state))
                 self._rewritten_at = now
@@ -69,55 +77,48 @@ class Task:
         names = partition.stale_summaries - partition.state.metadata.sweeping
         names = names if is_time else names - self._published
         for name, summary in partition.take_summaries(names) if names else ():
-            published = PublishedSummary(partition.plan.fingerprints[name], **vars(summary))
-            self._records.append(
-                summary_record(self._context.layout.rank_summaries, self.number, name, published)
-            )
+            ranks = summary.count, summary.probability, summary.customer_hash
+            self._publish(PublishedSummary(*ranks, partition.plan.fingerprints[name]), name)
         self._published |= names
 
     def records(self) -> list[ProducerRecord]:
         """All that this transaction must hold for the partition, but for its events."""
-        partition, state = self.partition, self.partition.state
-        self._records += self._changelog.changes(state)
+        partition, state, log = self.partition, self.partition.state, self.changelog
+        self._records += log.changes(state)
         if state.metadata is not self._fingerprinted:
             self._fingerprinted, self._cuts = state.metadata, fingerprint(state.metadata.cuts)
-        log = self._changelog
-        log_is_done = not (
-            log.is_rewriting or log.holds_erased(state) or log.has_too_much_surplus(state)
-        )
-        settled = partition.is_settled and log_is_done
-        healed = partition.is_healed and log_is_done
-        status = PartitionStatus(
-            state.metadata.plan, self._cuts, settled, partition.next_expiry, healed
-        )
+        log_is_done = not (log.needs_rewrite(state) or log.holds_erased(state))
+        settled, healed = partition.is_settled and log_is_done, partition.is_healed and log_is_done
+        plan = state.metadata.plan
+        status = PartitionStatus(plan, self._cuts, settled, partition.next_expiry, healed)
         if status != self._status:
             self._status = status
-            self._records.append(
-                status_record(self._context.layout.rank_summaries, self.number, status)
-            )
+            self._publish(status)
         return self._records
 
     def commit(self) -> bool:
         """Return whether anything was written."""
-        state, changelog = self.partition.state, self._changelog
+        state, changelog = self.partition.state, self.changelog
         if not self._records:
             return False
         state.commit()
         changelog.commit()
         self._records = []
-        self._context.superseded[changelog.tp] = changelog.base_offset
         if state.is_mostly_empty and self.partition.is_settled and not changelog.is_rewriting:
             self.partition = Partition(state.compacted(), self.partition.plan)
         return True
 
     def undo(self) -> None:
         self.partition.undo()
-        self._changelog.undo()
+        self.changelog.undo()
         self._records, self._published, self._status = [], set(), None
 
+    def _publish(self, value: PartitionStatus | PublishedSummary | None, segment: str = "") -> None:
+        topic = self._context.layout.rank_summaries
+        self._records.append(rank_record(topic, self.number, segment, value))
+
     def _must_rewrite(self, now: int) -> bool:
-        state, changelog, context = self.partition.state, self._changelog, self._context
-        if changelog.is_rewriting or changelog.has_too_much_surplus(state):
-            return True
-        rested = now >= self._rewritten_at + context.settings.join.erase_interval
-        return changelog.holds_erased(state) and (rested or context.hurry.is_set())
+        state, log = self.partition.state, self.changelog
+        is_due = now >= self._rewritten_at + self._context.settings.join.erase_interval
+        may_erase = is_due or self._flush.is_set()
+        return log.needs_rewrite(state) or (may_erase and log.holds_erased(state))

@@ -11,7 +11,8 @@ from prometheus_client import CollectorRegistry, Histogram
 from stream_calib.broker.cluster import Offsets, TopicPartition
 from stream_calib.columns import Floats, Ints
 from stream_calib.registry.versions import Version
-from stream_calib.segments.series import Series, new_series_index
+from stream_calib.segments.series import Series
+from stream_calib.store.index import TextIndex
 from stream_calib.times import Clock
 
 _log = logging.getLogger(__name__)
@@ -61,12 +62,9 @@ class ModelStats(NamedTuple):
 
 @dataclass
 class StageStats:
-    """Of one stage."""
-
     transaction_seconds: Histogram
     stepped_at: int | None = None
     failing_since: int | None = None
-    failed_at: int = 0
     failure: str = ""
     has_joined: bool = False
     offsets: Offsets = field(default_factory=dict)
@@ -77,27 +75,25 @@ class ScoreTotals:
     """Sums by series, which cost one array operation a batch. Models are made of them on demand."""
 
     def __init__(self) -> None:
-        self.index = new_series_index()
+        self._names: list[bytes] = []
         self._sums = np.zeros((3, 0))
 
-    def add(self, series: Ints, raw: Floats, probability: Floats) -> None:
-        size = len(self.index)
-        sums = np.array(
-            [np.bincount(series, each, size) for each in (None, raw, probability)], float
-        )
+    def add(self, index: TextIndex, series: Ints, raw: Floats, probability: Floats) -> None:
+        if len(self._names) < (size := len(index)):
+            self._names += index.texts(np.arange(len(self._names), size)).tolist()
+        sums = np.array([np.bincount(series, by, size) for by in (None, raw, probability)], float)
         sums[:, : self._sums.shape[1]] += self._sums
         self._sums = sums
 
     def by_model(self) -> list[ModelStats]:
         """The first models to be seen keep their names, and all later ones share one."""
         sums = self._sums
-        seen = sums[0].nonzero()[0]
         totals: dict[tuple[str, str], Floats] = {}
-        for name, column in zip(self.index.texts(seen).tolist(), sums.T[seen], strict=True):
-            key = Series.parse(name)[:2]
+        for number in sums[0].nonzero()[0]:
+            key = Series.parse(self._names[number])[:2]
             if key not in totals and len(totals) >= MAX_MODEL_LABELS:
                 key = ("(other)", "")
-            totals[key] = totals.get(key, 0) + column
+            totals[key] = totals.get(key, 0) + sums[:, number]
         return [
             ModelStats(*key, int(count), float(raw), float(probability))
             for key, (count, raw, probability) in sorted(totals.items())

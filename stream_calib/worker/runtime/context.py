@@ -1,13 +1,13 @@
 """What the stages of one worker share."""
 
-from dataclasses import dataclass, field
-from threading import Event
+from dataclasses import dataclass
 
-from stream_calib.broker.cluster import Cluster, Offsets
+from stream_calib.broker.cluster import Cluster
 from stream_calib.settings import Settings
 from stream_calib.times import Clock
 from stream_calib.topics.layout import TopicLayout
 from stream_calib.topics.provisioning import TopicLimits
+from stream_calib.topics.rank_summaries import RankSummaryTopic
 from stream_calib.wire.outputs import EventWriter
 from stream_calib.wire.schema_registry import SchemaRegistry
 from stream_calib.worker.monitoring.stats import WorkerStats
@@ -23,14 +23,13 @@ class Context:
     schema_registry: SchemaRegistry | None
     stats: WorkerStats
     clock: Clock
-    hurry: Event = field(default_factory=Event)
-    """Set while someone waits for the group to go idle and input is drained: skip the timers."""
-    superseded: Offsets = field(default_factory=dict)
-    """Where each changelog partition may be purged up to."""
 
     @property
     def settings(self) -> Settings:
         return self.layout.settings
+
+    def open_rank_topic(self) -> RankSummaryTopic:
+        return RankSummaryTopic(self.cluster, self.layout.rank_summaries, self.limits.partitions)
 
     def writer(self, kind: str) -> tuple[str, EventWriter] | None:
         """The topic and the encoder of an output; None if it is switched off."""

@@ -1,32 +1,33 @@
 """Tells when the whole group has nothing left to do."""
 
+from threading import Event
+
 from stream_calib.segments.plan import Catalog, Plan
-from stream_calib.topics.rank_summaries import RankSummaryTopic
 from stream_calib.worker.runtime.context import Context
 
 
 class IdleDetector:
     """Looks down the flow, in order: each part is done only if all before it were done first."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, flush: Event) -> None:
+        """`flush` is set for as long as all input is drained."""
+        self._context, self._flush = context, flush
+        layout, cluster = context.layout, context.cluster
         self._partitions = {
-            stage: [tp for topic in topics for tp in context.cluster.partitions(topic)]
-            for stage, topics in context.layout.topics_read.items()
+            layout.group(stage): [tp for topic in topics for tp in cluster.partitions(topic)]
+            for stage, topics in layout.topics_read.items()
         }
-        self._rank_topic = RankSummaryTopic(
-            context.cluster, context.layout.rank_summaries, context.limits.partitions
-        )
+        self._rank_topic = context.open_rank_topic()
         self._plan: Plan | None = None
         self._healed: tuple[int, dict[int, int]] | None = None
 
     def is_idle(self) -> bool:
         context, rank_topic = self._context, self._rank_topic
-        if not all(map(self._is_drained, self._partitions)):
-            context.hurry.clear()
+        if not all(context.cluster.is_drained(*each) for each in self._partitions.items()):
+            self._flush.clear()
             self._healed = None
             return False
-        context.hurry.set()
+        self._flush.set()
         version = context.versions.refresh()
         if not self._plan or self._plan.version is not version:
             self._plan = Plan(version, Catalog(), context.settings.join.retention)
@@ -51,9 +52,3 @@ class IdleDetector:
         since, expiries_then = self._healed = self._healed or (now, expiries)
         wait = 2 * self._context.settings.join.cut_interval + 2000
         return now > since + wait and expiries != expiries_then and min(expiries.values()) >= since
-
-    def _is_drained(self, stage: str) -> bool:
-        cluster = self._context.cluster
-        ends = cluster.ends(self._partitions[stage])
-        offsets = cluster.group_offsets(self._context.layout.group(stage), ends)
-        return all(offsets.get(tp, -1) >= end for tp, end in ends.items())

@@ -19,12 +19,13 @@ from stream_calib.worker.runtime.context import Context
 from stream_calib.worker.runtime.group_consumer import GroupConsumer, OutOfRange
 
 _IDLE_POLL_SECONDS = 0.1
-_RECOVERY = 5000
 
 
 class Stage(Protocol):
     name: str
     max_poll_records: int
+    offsets: Offsets
+    """How far its input is committed. The loop sets this after each step."""
 
     @property
     def is_busy(self) -> bool:
@@ -41,6 +42,9 @@ class Stage(Protocol):
     def prepare(self, messages: list[Message], writes: Writes) -> tuple[int, set[TopicPartition]]:
         """Work on the first messages; return how many, and the partitions with new state."""
 
+    def purgeable(self) -> Offsets:
+        """Where internal topics may be purged up to. Another thread asks this."""
+
     def committed(self) -> None: ...
 
     def undo(self) -> None: ...
@@ -49,10 +53,16 @@ class Stage(Protocol):
 
 
 class Loop:
+    """One stage with its consumer and its producer, for as long as those clients work.
+
+    A step commits its output, state and offsets in one transaction, or undoes them all. So
+    between steps the stage holds exactly what is committed, and any partition can be given up.
+    """
+
     def __init__(self, stage: Stage, context: Context, on_wait: Callable[[str], None]) -> None:
         self._stage = stage
         self._context = context
-        self._stage_stats = context.stats.stages[stage.name]
+        self._stats = context.stats.stages[stage.name]
         group = context.layout.group(stage.name)
         instance = context.settings.worker.instance or uuid4().hex
         self._producer = TransactionalProducer(
@@ -61,8 +71,8 @@ class Loop:
         topics = context.layout.topics_read[stage.name]
         self._consumer = GroupConsumer(context.cluster, group, topics, stage.drop)
 
-    def step(self) -> None:
-        """After raising `Unavailable`, the loop is back at what is committed, and can go on."""
+    def step(self) -> bool:
+        """Return whether anything was committed. After `Unavailable`, the loop can go on."""
         consumer, stage = self._consumer, self._stage
         try:
             timeout = 0 if stage.is_busy or consumer.newly_assigned else _IDLE_POLL_SECONDS
@@ -70,7 +80,7 @@ class Loop:
             if consumer.newly_assigned:
                 self._open(set(consumer.newly_assigned))
             consumer.resume(stage.take_ready())
-            self._work()
+            return self._work()
         except OutOfRange as fault:
             raise self._explain_gap(fault.tp) from None
         except ClientsFailed:
@@ -80,33 +90,31 @@ class Loop:
             consumer.rewind()
             raise
         finally:
-            self._stage_stats.offsets = dict(consumer.committed)
-            self._stage_stats.has_joined = consumer.has_joined and not consumer.newly_assigned
+            stage.offsets = self._stats.offsets = dict(consumer.committed)
+            self._stats.has_joined = consumer.has_joined and not consumer.newly_assigned
 
     def close(self) -> None:
-        self._stage_stats.has_joined = False
+        self._stats.has_joined = False
         try:
             self._consumer.close()
         finally:
             self._stage.close()
 
-    def _work(self) -> None:
+    def _work(self) -> bool:
         consumer, writes = self._consumer, Writes()
         used, written = self._stage.prepare(consumer.buffered, writes)
         # An offset for each partition whose state is written makes the broker check its owner.
         offsets = {tp: consumer.committed[tp] for tp in written} | consumer.offsets_to_commit(used)
         if offsets:
             self._commit(writes, offsets)
-        # The empty poll that follows a rewind does not show that the fault has passed.
-        if offsets or self._context.clock() > self._stage_stats.failed_at + _RECOVERY:
-            self._stage_stats.failing_since = None
         consumer.advance(used, offsets)
         self._stage.committed()
+        return bool(offsets)
 
     def _commit(self, writes: Writes, offsets: Offsets) -> None:
         began = time.perf_counter()
         self._producer.commit(writes, offsets, self._consumer.group_metadata())
-        self._stage_stats.transaction_seconds.observe(time.perf_counter() - began)
+        self._stats.transaction_seconds.observe(time.perf_counter() - began)
 
     def _open(self, partitions: set[TopicPartition]) -> None:
         context = self._context

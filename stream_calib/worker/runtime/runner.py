@@ -15,6 +15,7 @@ from stream_calib.worker.runtime.loop import Loop, Stage
 
 _log = logging.getLogger(__name__)
 _BACKOFF_SECONDS = 0.5
+_RECOVERY = 5000
 _MAX_REBUILDS, _REBUILD_WINDOW = 5, 30_000
 
 
@@ -23,10 +24,11 @@ class Runner:
         self._stage = stage
         self._context = context
         self._stopping = stopping
-        self._stage_stats = context.stats.stages[stage.name]
+        self._stats = context.stats.stages[stage.name]
+        self._failed_at: int | None = None
 
     def run(self) -> None:
-        self._stage_stats.stepped_at = self._context.clock()
+        self._stats.stepped_at = self._context.clock()
         rebuilt_at: deque[int] = deque(maxlen=_MAX_REBUILDS)
         while not self._stopping.is_set():
             try:
@@ -53,18 +55,19 @@ class Runner:
 
     def _step(self, loop: Loop) -> None:
         try:
-            loop.step()
+            has_committed = loop.step()
         except ClientsFailed:
             raise
         except Unavailable as fault:
             # One abort is the usual price of a rebalance, and needs no rest.
-            is_first_abort = (
-                isinstance(fault, TransactionAborted) and self._stage_stats.failing_since is None
-            )
+            is_first_abort = isinstance(fault, TransactionAborted) and self._failed_at is None
             self._failed(str(fault), is_usual=is_first_abort)
             self._stopping.wait(0 if is_first_abort else _BACKOFF_SECONDS)
         else:
-            self._stage_stats.stepped_at = self._context.clock()
+            self._stats.stepped_at = now = self._context.clock()
+            # The empty poll that follows a rewind does not show that the fault has passed.
+            if has_committed or now > (self._failed_at or 0) + _RECOVERY:
+                self._failed_at = self._stats.failing_since = None
 
     def _waiting(self, cause: str) -> None:
         if self._stopping.is_set():
@@ -72,10 +75,10 @@ class Runner:
         self._failed(cause)
 
     def _failed(self, cause: str, is_usual: bool = False) -> None:
-        stage_stats, now = self._stage_stats, self._context.clock()
-        stage_stats.retries += 1
-        stage_stats.stepped_at, stage_stats.failed_at, stage_stats.failure = now, now, cause
-        stage_stats.failing_since = stage_stats.failing_since or now
+        stats, now = self._stats, self._context.clock()
+        stats.retries += 1
+        stats.stepped_at, self._failed_at, stats.failure = now, now, cause
+        stats.failing_since = stats.failing_since or now
         if is_usual:
             _log.info("%s: reading a batch again. %s", self._stage.name, cause)
         else:

@@ -6,12 +6,14 @@ from stream_calib.broker.cluster import TIMEOUT_SECONDS, Cluster
 from stream_calib.broker.faults import explained
 from stream_calib.errors import StreamCalibError, Unavailable
 from stream_calib.topics.layout import TopicLayout
-from stream_calib.topics.marks import outputs_mark, read_marks
+from stream_calib.topics.marks import Marks, outputs_mark
 from stream_calib.worker.runtime.registry_watcher import RegistryWatcher
 
 
-def check_against_marks(cluster: Cluster, layout: TopicLayout, versions: RegistryWatcher) -> None:
-    marks, settings = read_marks(cluster, layout), layout.settings
+def check_against_marks(
+    marks: Marks, cluster: Cluster, layout: TopicLayout, versions: RegistryWatcher
+) -> None:
+    settings = layout.settings
     if newest := max(marks.digests, default=0):
         versions.require(newest)
         versions.verify(newest, marks.digests[newest])

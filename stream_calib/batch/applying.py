@@ -4,12 +4,12 @@ import json
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from stream_calib.batch.job import Job
-from stream_calib.errors import UsageError
+from stream_calib.errors import StreamCalibError, UsageError
 from stream_calib.events import CalibratedScores, Rejection, SegmentScores
 from stream_calib.files.options import ReadOptions
 from stream_calib.files.reading import Chunk, read_scores, read_suppressions
@@ -31,16 +31,17 @@ class ApplySummary:
     examples: dict[str, Rejection] = field(default_factory=dict)
     """The first rejection of each reason."""
 
-
-class NothingUsable(Exception):
-    def __init__(self, summary: ApplySummary) -> None:
-        self.summary = summary
+    def causes(self) -> list[str]:
+        return [
+            f"{self.rejected[reason]:,} as {reason} (line {first.origin}: {first.detail})"
+            for reason, first in self.examples.items()
+        ]
 
 
 def add_suppressions(job: Job, path: Path, options: ReadOptions) -> int:
     """Return how many lie in the future. An unreadable row stops all: it may be an opt-out."""
-    later = 0
-    for chunk in read_suppressions(path, options):
+    later, columns = 0, {k: v for k, v in options.columns.items() if k == "action"}
+    for chunk in read_suppressions(path, replace(options, columns=columns, constants={})):
         for rejection in chunk.rejections:
             raise UsageError(f"{path}, line {rejection.origin}: {rejection.detail}. Mend that row.")
         later += job.add_suppressions(chunk.suppressions)
@@ -53,12 +54,12 @@ def apply_file(
     """Write all three tables or, on any failure, none."""
     if path.resolve() in [(out / name).resolve() for name in _TABLES]:
         raise UsageError(f"{path} would be overwritten. Name another folder with --out.")
-    summary = ApplySummary()
+    summary, columns = ApplySummary(), {k: v for k, v in options.columns.items() if k != "action"}
     with ExitStack() as stack:
         calibrated, segments, rejected = (
             stack.enter_context(TableWriter(out / name, names)) for name, names in _TABLES.items()
         )
-        for chunk in read_scores(path, options):
+        for chunk in read_scores(path, replace(options, columns=columns)):
             result = job.add_scores(chunk.scores)
             calibrated.write(result.events)
             if rejections := sorted(chunk.rejections + result.rejections, key=lambda r: r.origin):
@@ -68,7 +69,8 @@ def apply_file(
                 summary.examples.setdefault(rejection.reason, rejection)
             show(0.9 * chunk.progress)
         if rejected.rows and not calibrated.rows:
-            raise NothingUsable(summary)
+            count, causes = summary.rejected.total(), "; ".join(summary.causes())
+            raise StreamCalibError(f"All {count:,} rows of {path} were rejected: {causes}")
         for records in job.segment_records():
             segments.write(records)
     summary.calibrated, summary.segment_records = calibrated.rows, segments.rows

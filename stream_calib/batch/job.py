@@ -13,6 +13,7 @@ from stream_calib.segments.cuts import rank_order, wanted_size
 from stream_calib.segments.evaluating import Combined, evaluate
 from stream_calib.segments.plan import Catalog, Plan, is_ranked
 from stream_calib.segments.validity import up_to
+from stream_calib.settings import DEFAULT_MAX_FUTURE, Settings
 from stream_calib.store.arrays import distinct
 from stream_calib.store.scores import ScoreStore
 from stream_calib.store.table import customer_of, item_of
@@ -22,11 +23,11 @@ _SLICE = 1 << 16
 
 
 class Job:
-    def __init__(self, version: Version, now: int, max_future: int, retention: int | None) -> None:
-        self._plan = Plan(version, Catalog(), retention)
+    def __init__(self, version: Version, now: int, settings: Settings | None) -> None:
+        self._plan = Plan(version, Catalog(), settings.join.retention if settings else None)
         self._store = ScoreStore()
         self._now = now
-        self._latest = now + max_future
+        self._latest = now + (settings.sources[0].max_future if settings else DEFAULT_MAX_FUTURE)
 
     def add_scores(self, scores: Scores) -> Calibrated:
         result = calibrate(scores, self._plan.calibrations, self._latest)

@@ -5,13 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
-from confluent_kafka import (
-    Consumer,
-    IsolationLevel,
-    KafkaError,
-    KafkaException,
-    Producer,
-)
+from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, Message, Producer
 from confluent_kafka import TopicPartition as ClientPartition
 from confluent_kafka.admin import ConfigResource, OffsetSpec  # type: ignore[attr-defined]
 
@@ -28,6 +22,10 @@ _EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[
 class TopicPartition(NamedTuple):
     topic: str
     partition: int
+
+    @classmethod
+    def of(cls, message: Message) -> "TopicPartition":
+        return cls(message.topic() or "", message.partition() or 0)
 
     def __str__(self) -> str:
         return f"{self.topic}[{self.partition}]"

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from contextlib import closing
 
 from confluent_kafka import KafkaError, Message
-from confluent_kafka import TopicPartition as ClientPartition
 
 from stream_calib.broker.cluster import Cluster, Offsets, TopicPartition, from_client, to_client
 from stream_calib.broker.faults import refusal
@@ -14,10 +13,6 @@ from stream_calib.settings import KafkaSettings
 
 _STALL_SECONDS = 90
 """Longer than the default timeout of another producer's transaction, which holds readers back."""
-
-
-def topic_partition(message: Message) -> TopicPartition:
-    return TopicPartition(message.topic() or "", message.partition() or 0)
 
 
 class LogReader:
@@ -34,7 +29,7 @@ class LogReader:
 
     def drop(self, tp: TopicPartition) -> None:
         if self._reached.pop(tp, None) is not None:
-            self._consumer.incremental_unassign([ClientPartition(*tp)])
+            self._consumer.incremental_unassign(to_client({tp: 0}))
 
     def has_reached(self, ends: Offsets) -> bool:
         return all(self._reached[tp] >= end for tp, end in ends.items())
@@ -52,7 +47,7 @@ class LogReader:
             if error is None:
                 records.append(message)
             elif error.code() == KafkaError._PARTITION_EOF:
-                self._advance({topic_partition(message): message.offset() or 0})
+                self._advance({TopicPartition.of(message): message.offset() or 0})
             elif error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
                 continue  # The client wants a group, but reading needs no right on it.
             elif refused := refusal(error, f"read topic {message.topic()}"):
@@ -105,7 +100,8 @@ def read_partitions(
         while not reader.has_reached(ends):
             if messages := reader.poll(max_records, 0.2):
                 if any(reader.reached(tp) > end for tp, end in ends.items()):
-                    messages = [m for m in messages if (m.offset() or 0) < ends[topic_partition(m)]]
+                    at = zip(messages, map(TopicPartition.of, messages), strict=True)
+                    messages = [each for each, tp in at if (each.offset() or 0) < ends[tp]]
                 if messages:
                     yield messages
                 waiting_since = time.monotonic()

@@ -22,7 +22,8 @@ from stream_calib.errors import StreamCalibError, Unavailable, UsageError
 from stream_calib.registry import storage
 from stream_calib.registry.folder_store import FolderStore
 from stream_calib.registry.log import Registry
-from stream_calib.settings import KAFKA_SCHEME, KafkaSettings
+from stream_calib.registry.versions import Version
+from stream_calib.settings import KAFKA_SCHEME, KafkaSettings, Settings
 
 _log = logging.getLogger(__name__)
 
@@ -44,6 +45,11 @@ def open_registry(location: str, kafka: KafkaSettings | None) -> Registry:
     if kafka is None:
         raise UsageError(f"The registry {location} needs the Kafka settings.")
     return Registry(KafkaStore(kafka, topic))
+
+
+def version_in_force(settings: Settings) -> Version:
+    with open_registry(settings.registry_location, settings.kafka) as registry:
+        return registry.in_force(settings.registry.version)
 
 
 def registry_topic(name: str) -> TopicSpec:

@@ -1,7 +1,7 @@
 """`explain`."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -28,14 +28,10 @@ def explain(
     """Say why a customer is in or out of each segment. No worker needs to run."""
     from stream_calib.broker.registry_store import open_registry
     from stream_calib.operations import explaining
-    from stream_calib.operations.audiences import require_segment
 
     settings = settings_for_command(config, registry)
     with open_registry(settings.registry_location, settings.kafka) as opened:
-        found = explaining.explain(settings, opened, customer, wall_clock())
-        if segment:
-            require_segment(opened.get(found.registry_version), segment)
-            found = replace(found, segments=[s for s in found.segments if s.segment == segment])
+        found = explaining.explain(settings, opened, customer, wall_clock(), segment)
         if not settings.registry.version and opened.latest().number > found.registry_version:
             note(f"No worker has taken up registry version {opened.latest().number} yet.")
     if as_json:

@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,13 +11,9 @@ from stream_calib.cli.file_options import with_read_options
 from stream_calib.cli.options import DEFAULT_CONFIG, AsJson, Config, RegistryLocation
 from stream_calib.cli.printing import note, print_table, printable
 from stream_calib.cli.registry_access import open_for_command
-from stream_calib.errors import StreamCalibError, UsageError, did_you_mean
+from stream_calib.errors import StreamCalibError, UsageError
 from stream_calib.files.options import DEFAULT_OPTIONS, ReadOptions
 from stream_calib.times import format_time
-
-if TYPE_CHECKING:
-    from stream_calib.registry.entries import CalibrationKey
-    from stream_calib.registry.versions import Version
 
 app = typer.Typer(no_args_is_help=True, help="Publish and inspect calibrations and segments.")
 
@@ -163,6 +159,7 @@ def remove(
 ) -> None:
     """Remove segments or calibrations, as one new version. Scores that are held stay."""
     from stream_calib.cli.registry_changes import print_change
+    from stream_calib.operations.lookup import calibration_keys
 
     if model is None and (not segments or model_version is not None or target is not None):
         raise UsageError(
@@ -170,21 +167,9 @@ def remove(
             "--model-version and --target."
         )
     with open_for_command(config, location) as registry:
-        keys = [] if model is None else _matching(registry.latest(), model, model_version, target)
+        wanted = model, model_version, target
+        keys = [] if model is None else calibration_keys(registry.latest(), *wanted)
         change = registry.remove(
             keys, segments or (), message=message, expect_version=expect_version, dry_run=dry_run
         )
         print_change(change, registry.location, dry_run=dry_run)
-
-
-def _matching(version: "Version", *wanted: str | None) -> "list[CalibrationKey]":
-    keys = list(version.calibrations_by_key)
-    for place, (part, name) in enumerate(zip(("model", "version", "target"), wanted, strict=True)):
-        known = {key[place] or "" for key in keys}
-        if name is not None and name not in known:
-            raise UsageError(
-                f"No calibration matches {part} {name!r}.{did_you_mean(name, known)} "
-                "See `stream-calib registry show`."
-            )
-        keys = [key for key in keys if name in (None, key[place] or "")]
-    return keys

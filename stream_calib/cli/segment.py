@@ -4,7 +4,7 @@ import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,10 +13,6 @@ from stream_calib.cli.options import DEFAULT_CONFIG, AsJson, Config, RegistryLoc
 from stream_calib.cli.printing import note, print_table
 from stream_calib.cli.registry_access import settings_for_command
 from stream_calib.times import wall_clock
-
-if TYPE_CHECKING:
-    from stream_calib.registry.versions import Version
-    from stream_calib.settings import Settings
 
 app = typer.Typer(help="Audiences: their sizes, members and worth.", no_args_is_help=True)
 
@@ -28,10 +24,11 @@ def list_segments(
     as_json: AsJson = False, config: Config = DEFAULT_CONFIG, registry: RegistryLocation = None
 ) -> None:
     """Show each segment's size, cut and expected conversions."""
+    from stream_calib.broker.registry_store import version_in_force
     from stream_calib.operations.audiences import audiences
 
     settings = settings_for_command(config, registry)
-    version = _version_in_force(settings)
+    version = version_in_force(settings)
     found = audiences(settings, version, wall_clock()) if version.segments else []
     if as_json:
         print(json.dumps([asdict(each) for each in found], indent=2))
@@ -69,28 +66,16 @@ def export(
     registry: RegistryLocation = None,
 ) -> None:
     """Write the ranked members of a segment."""
-    import numpy as np
-
+    from stream_calib.broker.registry_store import version_in_force
     from stream_calib.files.writing import TableWriter
-    from stream_calib.operations.audiences import changes_since, members, require_segment
+    from stream_calib.operations.audiences import export_table
 
     settings = settings_for_command(config, registry)
-    version = _version_in_force(settings)
-    columns: dict[str, Any]
-    if since:
-        changes, is_whole = changes_since(settings, name, parse_time("--since", since))
-        if not len(changes):  # A segment that was removed still has those who left it.
-            require_segment(version, name)
-        if not is_whole:
-            note(
-                "Warning: retention may have deleted changes since then. Export the whole segment."
-            )
-        columns = vars(changes)
-    else:
-        require_segment(version, name)
-        records = members(settings, name, wall_clock())
-        columns = {"rank": np.arange(1, len(records) + 1)} | vars(records)
-        del columns["member"]
+    version = version_in_force(settings)
+    start = parse_time("--since", since) if since else None
+    columns, is_whole = export_table(settings, version, name, start, wall_clock())
+    if not is_whole:
+        note("Warning: retention may have deleted changes since then. Export the whole segment.")
     with TableWriter(out or sys.stdout.buffer, list(columns)) as writer:
         writer.write(columns)
     if out:
@@ -98,10 +83,3 @@ def export(
 
 
 app.command()(compare)
-
-
-def _version_in_force(settings: "Settings") -> "Version":
-    from stream_calib.broker.registry_store import open_registry
-
-    with open_registry(settings.registry_location, settings.kafka) as registry:
-        return registry.in_force(settings.registry.version)

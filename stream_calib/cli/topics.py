@@ -34,23 +34,16 @@ def send(
     config: Config = DEFAULT_CONFIG,
 ) -> None:
     """Publish a file of scores to a source topic, in that source's format."""
-    from stream_calib.files.reading import read_scores
     from stream_calib.operations.sending import Sender
 
     sender = Sender(settings_for_command(config, None), topic)
     rejected = 0
     with progress_bar(f"Reading {file.name}") as show:
-        # A file that turns out to be unreadable halfway must not be half sent.
-        for chunk in read_scores(file, options) if file.is_file() else ():
-            sender.check(chunk.scores)
-            show(chunk.progress)
+        sender.check_file(file, options, show)
     with progress_bar(f"Sending {file.name}") as show, sender:
-        for chunk in read_scores(file, options):
-            sender.send(chunk.scores)
-            for each in chunk.rejections[: max(0, _SHOWN_REJECTIONS - rejected)]:
+        for rejected, each in enumerate(sender.send_file(file, options, show), 1):
+            if rejected <= _SHOWN_REJECTIONS:
                 note(f"{file}, line {each.origin}: {each.detail}")
-            rejected += len(chunk.rejections)
-            show(chunk.progress)
     if rejected and not sender.sent:
         raise StreamCalibError(f"None of the {rejected:,} rows of {file} could be read.")
     left_out = f" {rejected:,} rows could not be read, and were left out." if rejected else ""

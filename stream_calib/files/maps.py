@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_calib.columns import Bools, Columns, Floats, Ints, Texts
-from stream_calib.events import Reason
+from stream_calib.events import Reason, Scores
 from stream_calib.files.blocks import Block
+from stream_calib.wire.assembly import Assembler
 from stream_calib.wire.mapping import FieldMapping
-from stream_calib.wire.records import scores_from_records
+from stream_calib.wire.tables import table_of_records
 
 _MAPS_ONLY = FieldMapping(
     "scores", constants=dict.fromkeys(("customer_id", "model", "model_version", "event_time"), 0)
@@ -42,7 +43,9 @@ def spread(block: Block, targets: Texts, scores: Floats) -> Spread:
     rows = np.flatnonzero(is_map & stands).tolist()
     # The maps go through the stream's own step, so that a file and a topic agree on them.
     records = [{name: values[row] for name, values in block.maps.items()} for row in rows]
-    mapped, rejections = scores_from_records(records, rows, _MAPS_ONLY)
+    assembler = Assembler(Scores, _MAPS_ONLY)
+    assembler.add(table_of_records(records, rows))
+    mapped, rejections = assembler.result()
     block.map_rejections = [
         each._replace(origin=int(block.lines[each.origin])) for each in rejections
     ]

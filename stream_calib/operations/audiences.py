@@ -1,20 +1,16 @@
 """Each segment's size, its members, and who has entered or left."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from confluent_kafka import Message
 
-from stream_calib.broker.cluster import Cluster
-from stream_calib.broker.log_reader import (
-    existing_partitions,
-    read_partitions,
-    read_topic,
-    topic_partition,
-)
+from stream_calib.broker.cluster import Cluster, TopicPartition
+from stream_calib.broker.log_reader import existing_partitions, read_partitions, read_topic
 from stream_calib.columns import texts
-from stream_calib.errors import StreamCalibError, did_you_mean
 from stream_calib.events import MembershipChanges, SegmentScores
+from stream_calib.operations.lookup import require_segment
 from stream_calib.operations.outputs import open_output
 from stream_calib.operations.state_reader import read_state
 from stream_calib.registry.versions import Version
@@ -78,10 +74,18 @@ def audiences(settings: Settings, version: Version, now: int) -> list[Audience]:
     return sorted(found, key=lambda each: each.segment)
 
 
-def require_segment(version: Version, name: str) -> None:
-    if name not in version.segments_by_name:
-        hint = did_you_mean(name, version.segments_by_name) or " See `stream-calib segment list`."
-        raise StreamCalibError(f"Registry version {version.number} has no segment {name!r}.{hint}")
+def export_table(
+    settings: Settings, version: Version, name: str, since: int | None, now: int
+) -> tuple[dict[str, Any], bool]:
+    """The ranked members, or the changes since a time; and whether none can be missing."""
+    if since is not None:
+        changes, is_whole = changes_since(settings, name, since)
+        if not len(changes):  # A segment that was removed still has those who left it.
+            require_segment(version, name)
+        return vars(changes), is_whole
+    records = members(settings, require_segment(version, name).name, now)
+    columns = {key: column for key, column in vars(records).items() if key != "member"}
+    return {"rank": np.arange(1, len(records) + 1)} | columns, True
 
 
 def members(settings: Settings, name: str, now: int) -> SegmentScores:
@@ -106,7 +110,7 @@ def changes_since(settings: Settings, name: str, since: int) -> tuple[Membership
     parts = [reader.columns([])]
     for messages in read_partitions(cluster, partitions):
         if trimmed:
-            trimmed -= {topic_partition(each) for each in messages if each.timestamp()[1] <= since}
+            trimmed -= {TopicPartition.of(m) for m in messages if m.timestamp()[1] <= since}
         events: MembershipChanges = reader.columns(_of_segment(messages, name))
         parts.append(events.take(events.changed_at >= since))
     changes = MembershipChanges.concat(parts)

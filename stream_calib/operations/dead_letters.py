@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from stream_calib.broker.cluster import Cluster, Offsets
-from stream_calib.broker.log_reader import existing_partitions, read_partitions, topic_partition
+from stream_calib.broker.cluster import Cluster, Offsets, TopicPartition
+from stream_calib.broker.log_reader import existing_partitions, read_partitions
 from stream_calib.errors import StreamCalibError
 from stream_calib.topics.dead_letters import DeadLetter
 from stream_calib.topics.layout import TopicLayout
@@ -31,7 +31,7 @@ def replay_dead_letters(cluster: Cluster, layout: TopicLayout) -> tuple[int, int
     for messages in read_partitions(cluster, partitions, starts, max_records=5000):
         whole = [each for each in map(DeadLetter.read, messages) if not each.truncated]
         records = [each.record(layout.retry, limits.dead_letter_bytes) for each in whole]
-        reached = {topic_partition(message): (message.offset() or 0) + 1 for message in messages}
+        reached = {TopicPartition.of(message): (message.offset() or 0) + 1 for message in messages}
         records += [replayed_mark(layout, tp, offset) for tp, offset in reached.items()]
         producer.commit(Writes(records))
         moved, truncated = moved + len(whole), truncated + len(messages) - len(whole)

@@ -1,5 +1,6 @@
 """Why one customer is in or out of each segment."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from stream_calib.broker.cluster import Cluster
 from stream_calib.broker.log_reader import existing_partitions
 from stream_calib.columns import MAX_TEXT_BYTES, Ints
 from stream_calib.errors import StreamCalibError
+from stream_calib.operations.lookup import require_segment
 from stream_calib.operations.state_reader import read_state
 from stream_calib.registry.entries import Segment
 from stream_calib.registry.log import Registry
@@ -27,8 +29,6 @@ from stream_calib.topics.layout import TopicLayout
 
 @dataclass(frozen=True)
 class HeldScore:
-    """One that is held."""
-
     model: str
     model_version: str
     target: str | None
@@ -70,13 +70,14 @@ class Explanation:
     segments: list[SegmentExplanation]
 
 
-def explain(settings: Settings, registry: Registry, customer_id: str, now: int) -> Explanation:
+def explain(
+    settings: Settings, registry: Registry, customer_id: str, now: int, only: str | None = None
+) -> Explanation:
     cluster, catalog = Cluster(settings.kafka), Catalog()
     partitions = existing_partitions(cluster, TopicLayout(settings).changelog)
     key = np.array([customer_id.encode(errors="replace")[: MAX_TEXT_BYTES + 1]])
-    state = read_state(
-        cluster, partitions[partition_of(hash_texts(key), len(partitions))[0]], catalog
-    )
+    (number,) = partition_of(hash_texts(key), len(partitions))
+    state = read_state(cluster, partitions[number], catalog)
     customer = state.store.customers.find(key)
     if not len(state.store.rows_of(state.store.scores, customer)):
         raise StreamCalibError(
@@ -84,25 +85,24 @@ def explain(settings: Settings, registry: Registry, customer_id: str, now: int) 
             "be unread, past join.retention, or dead letters (`stream-calib dead-letters list`)."
         )
     plan = Plan(registry.get(state.metadata.registry_version), catalog, settings.join.retention)
-    return _Explainer(state, plan, customer, now).explanation(customer_id)
+    segments = [require_segment(plan.version, only)] if only else plan.version.segments
+    return _Explainer(state, plan, customer, now).explanation(customer_id, segments)
 
 
 class _Explainer:
     def __init__(self, state: State, plan: Plan, customer: Ints, now: int) -> None:
         self._state, self._plan, self._customer, self._now = state, plan, customer, now
         table = state.store.scores
-        self._rows = {
-            int(item_of(table.keys[row : row + 1])[0]): row
-            for row in state.store.rows_of(table, customer)
-        }
+        rows = state.store.rows_of(table, customer)
+        self._rows = dict(zip(item_of(table.keys[rows]).tolist(), rows, strict=True))
         is_suppressed = state.store.is_suppressed(customer)[0]
         self._suppressed_at = (
             int(table["event_time"][self._rows[SUPPRESSION]]) if is_suppressed else None
         )
 
-    def explanation(self, customer_id: str) -> Explanation:
+    def explanation(self, customer_id: str, segments: Iterable[Segment]) -> Explanation:
         erased_until = int(self._state.store.erased_until(self._customer)[0])
-        verdicts = map(self._explain_segment, self._plan.version.segments)
+        verdicts = map(self._explain_segment, segments)
         return Explanation(
             customer_id=customer_id,
             registry_version=self._plan.version.number,
@@ -141,11 +141,8 @@ class _Explainer:
                 remark = f"is older than {format_duration(max_age)}"
             value = each.default if remark else probability
             counts_as = 1 - value if each.negate and value is not None else value
-            inputs.append(
-                InputExplanation(
-                    input_name(each), score, probability if score else None, counts_as, remark
-                )
-            )
+            given = probability if score else None
+            inputs.append(InputExplanation(input_name(each), score, given, counts_as, remark))
         return inputs
 
     def _explain_segment(self, segment: Segment) -> SegmentExplanation:
@@ -161,10 +158,8 @@ class _Explainer:
         why = self._why(segment, inputs, probability, cut, member)
         if segment.name in state.metadata.sweeping or (member and probability is None):
             why += "; a worker has yet to bring this record up to date"
-        rule = cut_rule(segment)
-        return SegmentExplanation(
-            segment.name, member, why, formula(segment), inputs, probability, rule, cut
-        )
+        name, rule, combined = segment.name, cut_rule(segment), formula(segment)
+        return SegmentExplanation(name, member, why, combined, inputs, probability, rule, cut)
 
     def _why(
         self,

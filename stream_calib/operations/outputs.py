@@ -30,9 +30,7 @@ def output_records(
         yield from map(events.records, read_partitions(cluster, partitions))
         return
     with closing(LogReader(cluster, follows=True)) as reader:
-        reader.add(
-            cluster.starts(partitions) if from_beginning else cluster.stable_ends(partitions)
-        )
+        reader.add((cluster.starts if from_beginning else cluster.stable_ends)(partitions))
         while True:
             if messages := reader.poll(5000, 0.5):
                 yield events.records(messages)

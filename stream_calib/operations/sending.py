@@ -1,6 +1,8 @@
 """Publishes scores to a source topic, as its upstream team would."""
 
+from collections.abc import Callable, Iterator
 from itertools import repeat
+from pathlib import Path
 from typing import Self
 
 from confluent_kafka import KafkaError, KafkaException, Message
@@ -9,7 +11,9 @@ from stream_calib.broker.cluster import Cluster
 from stream_calib.broker.faults import refusal
 from stream_calib.broker.topics import ensure_topics
 from stream_calib.errors import StreamCalibError, UsageError, did_you_mean
-from stream_calib.events import Scores
+from stream_calib.events import Rejection, Scores
+from stream_calib.files.options import ReadOptions
+from stream_calib.files.reading import read_scores
 from stream_calib.settings import DEFAULT_MAX_FUTURE, Settings
 from stream_calib.times import wall_clock
 from stream_calib.topics.layout import TopicLayout
@@ -45,20 +49,25 @@ class Sender:
         if failure is None:
             self._flush()
 
-    def check(self, scores: Scores) -> None:
-        """Raise for times that the source reads from Kafka's timestamp, and that cannot hold."""
-        times = self._writer.timestamps(scores) if len(scores) else None
-        if times and not 0 < min(times) <= max(times) <= wall_clock() + DEFAULT_MAX_FUTURE:
-            raise UsageError(
-                f"Source {self.topic} reads event_time from $timestamp, which Kafka only takes "
-                "from 1970 to an hour from now. Some scores lie outside that."
-            )
+    def check_file(self, path: Path, options: ReadOptions, show: Callable[[float], None]) -> None:
+        """A file that is unreadable halfway must not be half sent. A pipe can only be read once."""
+        for chunk in read_scores(path, options) if path.is_file() else ():
+            self._timestamps(chunk.scores)
+            show(chunk.progress)
+
+    def send_file(
+        self, path: Path, options: ReadOptions, show: Callable[[float], None]
+    ) -> Iterator[Rejection]:
+        """Yield the rows that are left out."""
+        for chunk in read_scores(path, options):
+            self.send(chunk.scores)
+            yield from chunk.rejections
+            show(chunk.progress)
 
     def send(self, scores: Scores) -> None:
         if not len(scores):
             return
-        self.check(scores)
-        times = self._writer.timestamps(scores) or repeat(0)
+        times = self._timestamps(scores) or repeat(0)
         for (key, value, headers), time in zip(self._writer.encode(scores), times, strict=False):
             while True:
                 try:
@@ -70,6 +79,16 @@ class Sender:
                     self._errors.append(failure.args[0])
                     self._flush()
         self._producer.poll(0)
+
+    def _timestamps(self, scores: Scores) -> list[int] | None:
+        """Raise for times that the source reads from Kafka's timestamp, and that cannot hold."""
+        times = self._writer.timestamps(scores) if len(scores) else None
+        if times and not 0 < min(times) <= max(times) <= wall_clock() + DEFAULT_MAX_FUTURE:
+            raise UsageError(
+                f"Source {self.topic} reads event_time from $timestamp, which Kafka only takes "
+                "from 1970 to an hour from now. Some scores lie outside that."
+            )
+        return times
 
     def _delivered(self, error: KafkaError | None, message: Message) -> None:
         if error:

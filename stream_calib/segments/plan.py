@@ -13,12 +13,7 @@ from stream_calib.columns import Hashes, Ints, strings, texts
 from stream_calib.registry.entries import Segment
 from stream_calib.registry.versions import Version
 from stream_calib.segments.combining import Inputs
-from stream_calib.segments.series import (
-    Series,
-    SeriesCalibrations,
-    class_set,
-    new_series_index,
-)
+from stream_calib.segments.series import Series, SeriesCalibrations, class_set, new_series_index
 from stream_calib.store.arrays import distinct, expand
 from stream_calib.store.index import TextIndex
 from stream_calib.store.table import pair

@@ -52,9 +52,6 @@ class Writes:
     records: list[ProducerRecord] = field(default_factory=list)
     keyed: list[KeyedRecords] = field(default_factory=list)
 
-    def __bool__(self) -> bool:
-        return bool(self.records or self.keyed)
-
 
 class TransactionalProducer:
     """`on_wait` hears why a call must be repeated, and may raise to end the waiting."""

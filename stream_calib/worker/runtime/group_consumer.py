@@ -4,12 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import (
-    Consumer,
-    KafkaError,
-    KafkaException,
-    Message,
-)
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message
 from confluent_kafka import TopicPartition as ClientPartition
 
 from stream_calib.broker.cluster import (
@@ -22,7 +17,6 @@ from stream_calib.broker.cluster import (
     to_client,
 )
 from stream_calib.broker.faults import explained, refusal
-from stream_calib.broker.log_reader import topic_partition
 from stream_calib.broker.timeouts import finishes_within
 from stream_calib.errors import StreamCalibError, Unavailable
 from stream_calib.topics.transactions import ClientsFailed, TransactionAborted
@@ -110,7 +104,7 @@ class GroupConsumer:
         """
         reached = from_client(self._client.position(_bare(self._reading)))
         for message in reversed(self.buffered[used:]):
-            reached[topic_partition(message)] = message.offset() or 0
+            reached[TopicPartition.of(message)] = message.offset() or 0
         return {tp: at for tp, at in reached.items() if at > self.committed[tp]}
 
     def advance(self, used: int, offsets: Offsets) -> None:
@@ -185,7 +179,7 @@ class GroupConsumer:
             if refused := refusal(error, f"read as group {self.group}"):
                 raise refused
         for message in faults:
-            error, tp = message.error(), topic_partition(message)
+            error, tp = message.error(), TopicPartition.of(message)
             if error and error.code() in _OUT_OF_RANGE and tp in self._reading:
                 raise OutOfRange(tp)
         for message in faults:

@@ -43,7 +43,8 @@ class Log:
 class FakeKafka(Cluster):
     """`interrupt` is called at each step of a transaction, and may do anything."""
 
-    def __init__(self, random, settings, full_queue_share=0.05):
+    def __init__(self, random, settings, full_queue_share=0.05, scale=1):
+        self.scale = scale
         self.full_queue_share = full_queue_share
         self.kafka = settings
         self.random = random
@@ -252,7 +253,8 @@ class FakeConsumer:
             self._serve(*self._events.pop(0))
         partitions = [tp for tp in self._next if tp not in self._paused]
         for tp in random.sample(partitions, len(partitions)):
-            messages += self._fetch(tp, min(most - len(messages), random.randint(1, 6)))
+            fetched = random.randint(1, 6) * self._kafka.scale
+            messages += self._fetch(tp, min(most - len(messages), fetched))
         if not (messages or self.group) and timeout >= 0.2:  # Whoever waits sees a timeout pass.
             for transaction in {t for p in partitions for t in self._kafka.logs[p].open_since}:
                 self._kafka.end(transaction, "fenced")

@@ -28,6 +28,12 @@ def score_event(random, now, customers):
     return event | {"model": model, "target": target, "score": score()}
 
 
+def first_scores(random, now, customer):
+    """From so few values that hundreds of customers tie."""
+    event = {"customer_id": customer, "model": "loyalty", "model_version": "1", "event_time": now}
+    return event | {"target": "a", "score": random.choice(SCORES)}
+
+
 def opt_out(random, now, customers):
     return {
         "customer_id": random.choice(customers),
@@ -48,7 +54,7 @@ def calibration(random, model, version, target=None):
     return entry | rates | ({"target": target} if target else {})
 
 
-def segment(random, name):
+def segment(random, name, scale=1):
     inputs = []
     for model, target in random.sample(FEEDS, random.choice([1, 2, 2, 3])):
         inputs.append({"model": model} | ({"target": target} if target else {}))
@@ -64,7 +70,12 @@ def segment(random, name):
     }
     for options in (
         [{}, {}, {"combine": "any"}, {"combine": "mean", "weights": weights}, logistic],
-        [{}, {"min_probability": 0.11}, {"top_n": random.randint(1, 4)}, {"top_share": 0.4}],
+        [
+            {},
+            {"min_probability": 0.11},
+            {"top_n": random.randint(1, 4) * scale},
+            {"top_share": 0.4},
+        ],
         [{}, {}, {"emit": "all"}],
         [{}, {}, {"max_age": "6m"}],
         [{}, {"value": 12.0}],
@@ -73,15 +84,18 @@ def segment(random, name):
     return entry
 
 
-def first_registry(random):
+def first_registry(random, scale=1):
     keys = [("loyalty", "1", "a"), ("loyalty", "2"), ("purchase", "1"), ("next", "1")]
-    return {
-        "calibrations": [calibration(random, *key) for key in keys],
-        "segments": [segment(random, name) for name in ("s1", "s2")],
-    }
+    calibrations = [calibration(random, *key) for key in keys]
+    segments = [segment(random, name, scale) for name in ("s1", "s2")]
+    if scale > 1:  # One segment is sure to be ranked, and to end far beyond the exact ranks.
+        calibrations = [each | {"status": "live"} for each in calibrations]
+        inputs = [{"model": "loyalty", "target": "a"}, {"model": "purchase", "default": 0.125}]
+        segments.append({"name": "half", "inputs": inputs, "top_share": 0.5})
+    return {"calibrations": calibrations, "segments": segments}
 
 
-def next_registry(random, history):
+def next_registry(random, history, scale=1):
     """One change. What is retired stays so, since its scores are forgotten."""
     registry = deepcopy(history[-1])
     calibrations, segments = registry["calibrations"], registry["segments"]
@@ -92,7 +106,7 @@ def next_registry(random, history):
         new = calibration(random, model, random.choice("12"), target)
         calibrations[:] = [each for each in calibrations if _key(each) != _key(new)] + [new]
     elif change == "segment":
-        new = segment(random, random.choice(["s1", "s2", "s3"]))
+        new = segment(random, random.choice(["s1", "s2", "s3"]), scale)
         segments[:] = [each for each in segments if each["name"] != new["name"]] + [new]
     elif change == "remove" and (entries := random.choice([calibrations, segments])):
         entries.remove(random.choice(entries))

@@ -1,7 +1,9 @@
 """Runs the real stages of several workers on the fake, one step at a time, with faults."""
 
 import json
+from collections import defaultdict
 from functools import partial
+from math import ceil
 from random import Random
 
 from confluent_kafka import KafkaError
@@ -70,7 +72,12 @@ class Process:
 
 
 class World:
-    def __init__(self, seed, join=None, registries=()):
+    """`scale` multiplies the customers, the events and the ranked sizes. Beyond 1, every
+    customer also starts with scores.
+    """
+
+    def __init__(self, seed, join=None, registries=(), scale=1):
+        self.scale = scale
         self.random = random = Random(seed)
         self.now = story.START
         retention = random.choice([{}, {}, {"retention": "9m"}])
@@ -86,18 +93,23 @@ class World:
             }
         )
         self.layout = TopicLayout(self.settings)
-        self.kafka = FakeKafka(random, self.settings.kafka)
+        self.kafka = FakeKafka(random, self.settings.kafka, 0.05 / scale**0.5, scale)
         for spec in [*map(self.layout.input_spec, self.layout.inputs), *self.layout.own_topics]:
             self.kafka.create(spec)
-        self.customers = [f"c{number}" for number in range(random.randint(2, 8))]
+        count = random.randint(2, 8) if scale == 1 else random.randint(8, 12) * scale
+        self.customers = [f"c{number}" for number in range(count)]
         self.events, self.opt_outs, self.junk = [], [], 0
+        self.sent = defaultdict(list)
+        """Each customer's events and opt-outs, with the time at which each was sent."""
         self.store, self.registries = MemoryStore(), []
         # A few kinds of fault in each history, lest one kind hide what another has done.
         self._faults = random.sample(FAULTS, random.randint(1, 3))
-        for registry in registries or [story.first_registry(random)]:
+        for registry in registries or [story.first_registry(random, scale)]:
             self._publish(registry)
         self.processes = [Process(self) for _ in range(random.randint(1, 2))]
         self._stepping = []
+        for customer in self.customers if scale > 1 else ():
+            self._send_event("scores", self.events, story.first_scores(random, self.now, customer))
 
     def clock(self):
         return self.now
@@ -196,14 +208,20 @@ class World:
     def _send(self, topic, value):
         self.kafka.append(self.random.choice(self.kafka.partitions(topic)), value=value)
 
+    def _send_event(self, topic, log, event):
+        log.append(event)
+        self.sent[event["customer_id"]].append((self.now, event))
+        self._send(topic, json.dumps(event).encode())
+
     def _send_scores(self):
-        for _ in range(self.random.randint(1, 8)):
-            self.events.append(story.score_event(self.random, self.now, self.customers))
-            self._send("scores", json.dumps(self.events[-1]).encode())
+        for _ in range(self.random.randint(1, 8) * ceil(self.scale / 5)):
+            event = story.score_event(self.random, self.now, self.customers)
+            self._send_event("scores", self.events, event)
 
     def _send_opt_out(self):
-        self.opt_outs.append(story.opt_out(self.random, self.now, self.customers))
-        self._send("opt-outs", json.dumps(self.opt_outs[-1]).encode())
+        for _ in range(ceil(self.scale / 10)):
+            event = story.opt_out(self.random, self.now, self.customers)
+            self._send_event("opt-outs", self.opt_outs, event)
 
     def _send_junk(self):
         self.junk += 1
@@ -215,7 +233,7 @@ class World:
         self.store[number] = storage.encode(version_of(registry, number))
 
     def _change_registry(self):
-        self._publish(story.next_registry(self.random, self.registries))
+        self._publish(story.next_registry(self.random, self.registries, self.scale))
 
     def _run_periodic_jobs(self):
         process = self.random.choice(self.processes)

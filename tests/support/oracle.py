@@ -44,7 +44,10 @@ class Oracle:
             yield target, raw, weight / total, entry.get("status", "live")
 
     def combined(self, events, opt_outs=(), now=0, retention=inf):
-        """For each segment, each combined customer's record, but for `member`."""
+        """For each segment, each combined customer's record, but for `member`.
+
+        It also has `inputs`, the probabilities that were combined. Equal inputs tie exactly.
+        """
         last_action, erased = {}, defaultdict(lambda: -inf)
         for each in sorted(opt_outs, key=lambda o: (o["event_time"], o["action"] != "allow")):
             last_action[each["customer_id"]] = each["action"]
@@ -73,6 +76,17 @@ class Oracle:
         }
 
 
+def tie_breaker(customer):
+    """Of customers with one probability, the lower value ranks first."""
+    data, value = customer.encode(), 0
+    for start in reversed(range(0, len(data), 8)):
+        value = value * 0x9E3779B97F4A7C15 + int.from_bytes(data[start : start + 8], "little")
+        value %= 2**64
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            value = (value ^ value >> shift) * factor % 2**64
+    return value
+
+
 def scores_of(event):
     return event.get("class_scores") or event.get("scores") or {event.get("target"): event["score"]}
 
@@ -96,6 +110,7 @@ def _record(segment, held, now, retention):
     probability = _combine(segment, probabilities)
     by_event = segment.get("combine") == "logistic"
     return {
+        "inputs": tuple(probabilities),
         "probability": probability,
         "raw_score": _combine({"combine": segment.get("event")} if by_event else segment, raws),
         "expected_value": segment["value"] * probability if "value" in segment else None,

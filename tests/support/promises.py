@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from math import ceil, inf
 
-from tests.support.oracle import scores_of
+from tests.support.oracle import scores_of, tie_breaker
 
 ROUNDING = 1e-9
 
@@ -71,13 +71,15 @@ def segment_faults(held, oracle, events, opt_outs=(), now=0, retention=inf):
         segment, records = oracle.segments[name], by_segment[name]
         for customer, record in records.items():
             same = customer in expected and all(
-                _near(record[field], value) for field, value in expected[customer].items()
+                field == "inputs" or _near(record[field], value)
+                for field, value in expected[customer].items()
             )
             faults["wrong"] += not (same and (record["member"] or segment.get("emit") == "all"))
         if segment.get("emit") == "all":
             faults["lost"] += len(expected.keys() - records.keys())
         members = {customer for customer, record in records.items() if record["member"]}
         faults += _cut_faults(segment, {c: r["probability"] for c, r in expected.items()}, members)
+        faults["wrong tie-break"] += _misplaced_in_ties(expected, members)
     return +faults
 
 
@@ -88,13 +90,22 @@ def _cut_faults(segment, probabilities, members):
     if "top_n" in segment or "top_share" in segment:
         size = segment.get("top_n") or ceil(round(segment["top_share"] * len(probabilities), 6))
         size = min(size, len(probabilities))
-        faults["wrong size"] = abs(len(inside) - size) > (0.01 * size if size > 100 else 0)
+        faults["wrong size"] = abs(len(inside) - size) > (0.01 * size if size > 200 else 0)
         cut = min(inside, default=inf)
     else:
         cut = segment.get("min_probability", -1)
     faults["lost"] = sum(p > cut + ROUNDING for p in outside)
     faults["wrong"] = sum(p < cut - ROUNDING for p in inside)
     return +faults
+
+
+def _misplaced_in_ties(expected, members):
+    ties = defaultdict(list)
+    for customer, record in expected.items():
+        ties[record["inputs"]].append(customer)
+    split = (tie for tie in ties.values() if members.intersection(tie) and set(tie) - members)
+    ranked = ([customer in members for customer in sorted(tie, key=tie_breaker)] for tie in split)
+    return sum(are_in[: sum(are_in)].count(False) for are_in in ranked)
 
 
 def history_faults(records, changes):

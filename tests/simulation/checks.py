@@ -1,0 +1,102 @@
+"""Runs one seeded history, and holds its output against the per-row oracle."""
+
+import json
+import logging
+from collections import Counter
+from math import inf
+
+import numpy as np
+import pytest
+
+from stream_calib.segments import state
+from stream_calib.segments.series import Series
+from stream_calib.store.hashing import hash_texts
+from stream_calib.topics import changelog
+from stream_calib.topics.serde import deserialize
+from stream_calib.worker.calibrate.processing import score_hashes
+from stream_calib.worker.join import stage as join_stage
+from tests.simulation.reasons import reason_faults
+from tests.simulation.world import World
+from tests.support.oracle import Oracle
+from tests.support.promises import CalibratedAudit, fold, history_faults, segment_faults
+
+LARGE = 250
+"""The scale of a history with 2,000 to 3,000 customers."""
+
+
+def history(seed, scale=1):
+    """Slices are small, so that sweeps, rewrites and compaction happen, and are cut short."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(join_stage, "LIVE_ROWS", 12 * scale)
+        patch.setattr(join_stage, "MAINTENANCE_ROWS", 8 if scale == 1 else 2 * scale)
+        patch.setattr(changelog, "MIN_SURPLUS_ROWS", 3000)
+        patch.setattr(state, "_COMPACT_FROM_ROWS", 2)
+        patch.setattr(logging.getLogger("stream_calib"), "handlers", [logging.NullHandler()])
+        patch.setattr(logging.getLogger("stream_calib"), "propagate", False)
+        world = World(seed, scale=scale)
+        world.live(steps=80)
+        world.settle()
+    return world
+
+
+def faults_of(seed):
+    return faults_in(history(seed))
+
+
+def faults_in(world):
+    """Counts by check, such as "segments: wrong size". An empty count is a pass."""
+    oracles = {number: Oracle(each) for number, each in enumerate(world.registries, 1)}
+    records, changes = world.output("segments"), world.output("membership")
+    given = (world.events, world.opt_outs, world.now, world.settings.join.retention or inf)
+    found = {
+        "once": once_faults(world, oracles),
+        "segments": segment_faults(fold(records), oracles[len(oracles)], *given),
+        "history": history_faults(records, changes),
+        "false reason": reason_faults(changes, world, oracles),
+        "changelog": Counter("not erased" for _ in erased_scores_in_changelog(world)),
+    }
+    return Counter({f"{part}: {k}": n for part, faults in found.items() for k, n in faults.items()})
+
+
+def once_faults(world, oracles):
+    """A score may stay uncalibrated only where the last version refuses it, with a dead letter."""
+    audit, last = CalibratedAudit(oracles), oracles[len(oracles)]
+    audit.sent(world.events)
+    audit.received(world.output("calibrated"))
+    letters = world.dead_letters()
+    partitions = Counter(
+        (e.original.topic(), e.original.partition(), e.original.offset()) for e in letters
+    )
+    faults = Counter({"doubled dead letter": partitions.total() - len(partitions)})
+    faults["junk"] = abs(sum(each.reason == "undecodable" for each in letters) - world.junk)
+    for letter in letters:
+        if letter.reason != "undecodable":
+            event = json.loads(letter.original.value())
+            refused = [
+                (target, raw)
+                for target, raw, _, status in last.calibrate(event)
+                if status in (None, "retired") and not was_accepted(letter, event, target)
+            ]
+            faults["needless dead letter"] += not refused
+            for target, raw in refused:
+                audit.excuse(event, target, raw)
+    return faults + audit.faults()
+
+
+def was_accepted(letter, event, target):
+    name = Series(event["model"], event["model_version"], target, "").name()
+    customer = np.array([event["customer_id"].encode()])
+    return score_hashes(customer, hash_texts(np.array([name])))[0] in letter.accepted
+
+
+def erased_scores_in_changelog(world):
+    erasures = [each for each in world.opt_outs if each["action"] == "erase"]
+    for message in world.kafka.committed_records(world.layout.changelog):
+        rows = deserialize(changelog.ChangelogEntry, message.value(), None).rows
+        if rows and rows.table == "scores":
+            is_score = np.array([not name.startswith(b"\xfe") for name in rows.items])[rows.item]
+            held = is_score & (rows.values["score"] >= 0)
+            for erasure in erasures:
+                theirs = rows.customers[rows.customer] == erasure["customer_id"].encode()
+                if (held & theirs & (rows.values["event_time"] <= erasure["event_time"])).any():
+                    yield erasure

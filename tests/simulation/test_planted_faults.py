@@ -1,0 +1,103 @@
+"""Each check of the simulation goes red for a fault that is planted in the product."""
+
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import pytest
+
+from stream_calib.segments import calibrating, cuts, emitting, healing, partition
+from stream_calib.segments.metadata import MembershipRules
+from stream_calib.segments.series import SeriesCalibrations
+from stream_calib.segments.sweep import Sweep
+from stream_calib.topics.changelog import Changelog
+from stream_calib.topics.transactions import KeyedRecords
+from stream_calib.worker.calibrate import stage as calibrate_stage
+from stream_calib.worker.calibrate.processing import InputProcessor
+from stream_calib.worker.join.task import Task
+from tests.simulation.checks import LARGE, faults_in, history
+
+
+def result(owner, name, alter):
+    """The function's result goes through `alter`."""
+    real = getattr(owner, name)
+    return [(owner, name, lambda *arguments: alter(real(*arguments)))]
+
+
+def calibrated(alter):
+    def altered(topic, values, keys):
+        return KeyedRecords(topic, alter(list(values)), alter(keys))
+
+    return [(calibrate_stage, "KeyedRecords", altered)]
+
+
+def dead_letters(alter):
+    return result(
+        InputProcessor, "__call__", lambda p: replace(p, dead_letters=alter(p.dead_letters))
+    )
+
+
+def no_entry_for_purchase():
+    real = SeriesCalibrations.entry_for
+    return [
+        (SeriesCalibrations, "entry_for", lambda c, s: None if s[0] == "purchase" else real(c, s))
+    ]
+
+
+def ties_in_reverse():
+    members, summarize = MembershipRules.members, cuts.summarize_ranks
+    return [
+        (MembershipRules, "members", lambda rules, s, p, h, was: members(rules, s, p, ~h, was)),
+        (partition, "summarize_ranks", lambda probability, h: summarize(probability, ~h)),
+    ]
+
+
+def reason(true, given):
+    return [(emitting, "_REASONS", np.array([given if r == true else r for r in REASONS], "S"))]
+
+
+REASONS = [each.decode() for each in emitting._REASONS]
+SPARSE_RANKS = np.unique(np.append(np.arange(1, 201), 200 * 1.2 ** np.arange(60)).astype(int))
+TICKS = count(1)
+
+SMALL_FAULTS = {
+    "once: lost": calibrated(lambda rows: rows[1:]),
+    "once: doubled": calibrated(lambda rows: rows + rows[:1]),
+    "once: wrong": result(calibrating, "_probabilities", lambda r: (r[0] * 0.999, r[1])),
+    "once: doubled dead letter": dead_letters(lambda letters: letters + letters[:1]),
+    "once: junk": dead_letters(lambda letters: [e for e in letters if e.reason != "undecodable"]),
+    "once: needless dead letter": no_entry_for_purchase(),
+    "segments: wrong": result(Sweep, "next_pairs", lambda r: (r[0][:0], r[1])),
+    "segments: lost": [(healing, "reach_of", lambda fingerprint: "")],
+    "segments: wrong size": result(cuts, "wanted_size", lambda size: max(0, size - 1)),
+    "history: doubled": result(emitting, "_digest", lambda d: d + np.uint64(next(TICKS))),
+    "history: not alternating": result(emitting, "_membership", lambda c: c.concat([c, c])),
+    "history: membership differs": result(emitting, "_membership", lambda c: c.take(slice(1))),
+    "false reason: score": reason("registry", given="score"),
+    "false reason: cut": reason("score", given="cut"),
+    "false reason: expired": reason("cut", given="expired"),
+    "false reason: registry": reason("suppressed", given="registry"),
+    "false reason: suppressed": reason("expired", given="suppressed"),
+    "changelog: not erased": [(Changelog, "holds_erased", lambda log, state: False)],
+}
+LARGE_FAULTS = {
+    "segments: wrong size": [(cuts, "_all_sampled_ranks", lambda: SPARSE_RANKS)],
+    "segments: wrong tie-break": ties_in_reverse(),
+    "false reason: score": reason("cut", given="score"),
+}
+
+
+@pytest.mark.parametrize(
+    ("check", "scale"),
+    [*((each, 1) for each in SMALL_FAULTS), *((each, LARGE) for each in LARGE_FAULTS)],
+)
+def test_a_check_goes_red(check, scale, monkeypatch):
+    for patch in (SMALL_FAULTS if scale == 1 else LARGE_FAULTS)[check]:
+        monkeypatch.setattr(*patch)
+    assert any(faults_in(history(seed, scale))[check] for seed in range(200 if scale == 1 else 8))
+
+
+def test_a_group_that_never_goes_idle_is_noticed(monkeypatch):
+    monkeypatch.setattr(Task, "maintain", lambda *_: 0)
+    with pytest.raises(AssertionError, match="never went idle"):
+        history(0)

@@ -44,6 +44,10 @@ def score(customer, model="loyalty", value=0.5, event_time=TIME, **more):
     return event | {"event_time": event_time} | more
 
 
+def both(customer, value, event_time=TIME):
+    return [score(customer, model, value, event_time) for model in ("loyalty", "purchase")]
+
+
 def scores(customers, event_time=TIME):
     """Both models' scores of that many made-up customers."""
     return [

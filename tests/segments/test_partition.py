@@ -8,6 +8,7 @@ from stream_calib.events import Suppressions
 from stream_calib.registry.versions import Version
 from stream_calib.segments.cuts import cut_from_summaries
 from stream_calib.segments.emitting import Outbox
+from stream_calib.segments.healing import Phase
 from stream_calib.segments.partition import Partition
 from stream_calib.segments.plan import Catalog, Plan
 from stream_calib.segments.series import Series
@@ -109,6 +110,27 @@ def test_a_segment_fills_from_held_scores_and_empties_on_removal():
     assert bench.publish(segment("s", "m", top_n=1)) == (["a"], ["a entered registry"])
     assert bench.publish(segment("s", "m", top_n=2)) == (["b"], ["b entered registry"])
     assert bench.publish() == (["a", "b"], ["a left registry", "b left registry"])
+
+
+def test_healing_goes_through_its_phases_in_order():
+    top = segment("s", "m", top_n=1)
+    bench = Bench(top)
+    bench.score(a=0.9, b=0.8, c=0.7)
+    bench.publish(top, rates=(0.1, 0.5), settle=False)
+    partition, phases = bench.partition, []
+
+    def work():
+        while partition.has_work(bench.now):
+            phases.append(partition.healing.phase)
+            partition.maintain(bench.now, 100, Outbox())
+        phases.append(partition.healing.phase)
+
+    work()
+    ((name, summary),) = partition.take_summaries({"s"})
+    partition.healing.move_cuts({name: cut_from_summaries(top, [summary])})
+    work()
+    names = "SWEEPING", "CLEANING", "AWAITING_CUTS", "CROSSING", "STEADY"
+    assert phases == [Phase[each] for each in names]
 
 
 def test_a_live_score_in_mid_sweep_is_not_blamed_for_the_registry():

@@ -1,0 +1,20 @@
+from stream_calib.operations.resuming import gaps, reset_lost_offsets
+from tests.support.site import scores
+
+
+def test_only_an_offset_that_retention_has_passed_is_reset(site):
+    site.publish()
+    site.send(scores(10))
+    site.run_until_idle()
+    site.send(scores(10))
+    assert reset_lost_offsets(site.settings, latest=True) == {}
+
+    trimmed, _ = partitions = site.cluster.partitions(site.source)
+    group, ends = site.layout.group("calibrate"), site.cluster.ends(partitions)
+    before = site.cluster.group_offsets(group, partitions)
+    start = before[trimmed] + 1
+    site.cluster.purge({trimmed: start})
+    assert list(gaps(site.cluster, site.layout)) == [(group, trimmed, start, ends[trimmed])]
+    assert reset_lost_offsets(site.settings, latest=True) == {trimmed: ends[trimmed]}
+    assert site.cluster.group_offsets(group, partitions) == before | {trimmed: ends[trimmed]}
+    assert not list(gaps(site.cluster, site.layout))

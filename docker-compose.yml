@@ -33,7 +33,9 @@ x-worker: &worker
 
 services:
   kafka:
-    image: apache/kafka:4.4.0
+    # Not 4.4.0 or 4.3.2, where a restart of the only node can tear a transaction. See
+    # docs/guarantees.md.
+    image: apache/kafka:4.1.1
     ports: ["127.0.0.1:9092:9092"]
     environment:
       KAFKA_NODE_ID: 1

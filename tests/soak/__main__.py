@@ -1,4 +1,4 @@
-"""The long soak: scripts/soak [--faults N] [--events N] [--without SAFEGUARD]"""
+"""The long soak: scripts/soak [--faults N] [--events N] [--only KIND...] [--without SAFEGUARD]"""
 
 import argparse
 import shutil
@@ -7,27 +7,30 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.soak.soak import soak
+from tests.soak.commits import MAX_GAP_SECONDS
+from tests.soak.soak import FAULTS, soak
 from tests.soak.worker import SAFEGUARDS
 
 parser = argparse.ArgumentParser(
     prog="scripts/soak",
-    description="Run three workers on a broker of their own under faults, and audit their output.",
+    description="Run three workers and three brokers under faults, and audit the output.",
 )
 parser.add_argument("--faults", type=int, default=200)
 parser.add_argument("--events", type=int, default=5_000_000)
 parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--only", nargs="+", choices=FAULTS, default=[*FAULTS], help="kinds of fault")
 parser.add_argument("--without", choices=SAFEGUARDS, help="take this out: the audit must then fail")
 given = parser.parse_args()
 
 began = time.monotonic()
 folder = Path(tempfile.mkdtemp(prefix="soak-"))
-print(f"The workers' log is in {folder}, and is kept if anything fails.", file=sys.stderr)
-done, faults = soak(folder, given.faults, given.events, given.seed, given.without)
-if not faults:
+print(f"The logs are in {folder}, and are kept if anything fails.", file=sys.stderr)
+result = soak(folder, given.faults, given.events, given.seed, given.without, given.only)
+if not result.broken:
     shutil.rmtree(folder)
-print(", ".join(f"{count:,} {what}" for what, count in done.items()))
-counts = dict.fromkeys(("lost", "doubled", "wrong"), 0) | faults
+print(", ".join(f"{count:,} {what}" for what, count in result.done.items()))
+counts = dict.fromkeys(("lost", "doubled", "wrong", "stalled"), 0) | result.broken
 print(", ".join(f"{what} {count:,}" for what, count in counts.items()))
+print(f"longest gap between commits {result.longest_gap} (the limit is {MAX_GAP_SECONDS} s)")
 print(f"in {time.monotonic() - began:.0f} s")
-sys.exit(1 if faults else 0)
+sys.exit(1 if result.broken else 0)

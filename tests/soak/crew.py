@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 
-from stream_calib.errors import Unavailable
 from tests.support.manual import ROOT
 from tests.support.site import wait_until
 
@@ -16,8 +15,8 @@ SIZE = 3
 
 
 class Crew:
-    def __init__(self, site, broker, random, without=None):
-        self._site, self._broker, self._random, self._without = site, broker, random, without
+    def __init__(self, site, random, without=None):
+        self._site, self._random, self._without = site, random, without
         self._log = site.config.with_name("workers.log")
         self._all, self._leaving, self._asleep = [], [], {}
         self._workers = [self._start(place) for place in range(SIZE)]
@@ -42,17 +41,12 @@ class Crew:
         self._leaving.append(self._workers[place])
         self._workers[place] = self._start(None)
 
-    def restart_broker(self):
-        self._random.choice([self._broker.kill, self._broker.stop])()
-        self._broker.start()
-
-    def wait_for_progress(self, seconds):
-        """For that long, and until the join has committed, so that faults meet work."""
-        before, until = wait_until(self._joined), time.monotonic() + seconds
-        wait_until(lambda: self._tend() and time.monotonic() > until and self._moved(before))
+    def wait_until(self, condition, patience=90):
+        """Meanwhile, wake the workers whose pause is over, and fail if one has ended."""
+        wait_until(lambda: self._tend() and condition(), patience)
 
     def finish(self):
-        wait_until(lambda: self._tend() and not self._asleep)
+        self.wait_until(lambda: not self._asleep)
         for worker in self._workers:
             worker.terminate()
         for worker in self._workers + self._leaving:
@@ -80,7 +74,7 @@ class Crew:
         return worker
 
     def _awake(self):
-        wait_until(lambda: self._tend() and len(self._asleep) < SIZE - 1)
+        self.wait_until(lambda: len(self._asleep) < SIZE - 1)
         return self._random.choice(
             [n for n, w in enumerate(self._workers) if w not in self._asleep]
         )
@@ -98,13 +92,3 @@ class Crew:
         for worker in self._workers:
             assert worker.poll() is None, f"A worker ended:\n{self._log.read_text()[-3000:]}"
         return True
-
-    def _joined(self):
-        cluster, layout = self._site.cluster, self._site.layout
-        try:
-            return cluster.group_offsets(layout.group("join"), cluster.places(layout.shuffle))
-        except Unavailable:
-            return None
-
-    def _moved(self, before):
-        return self._joined() not in (None, {}, before)

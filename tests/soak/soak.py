@@ -1,4 +1,4 @@
-"""A live feed of made-up events, three workers, faults and registry changes; then an audit."""
+"""A live feed of made-up events, three workers and three brokers under faults; then an audit."""
 
 import sys
 import time
@@ -8,21 +8,31 @@ from contextlib import closing
 from itertools import chain
 from random import Random
 from threading import Event
+from typing import NamedTuple
 
 import msgspec
 
+from stream_calib.broker.cluster import Cluster
+from stream_calib.broker.registry_store import open_registry
 from stream_calib.errors import Unavailable
 from stream_calib.operations.outputs import output_records
 from stream_calib.times import wall_clock
 from tests.simulation import story
+from tests.soak.brokers import BrokerFaults
+from tests.soak.commits import MAX_GAP_SECONDS, CommitWatch, Gap
 from tests.soak.crew import TIMEOUT_MS, Crew
-from tests.support.kafka import RESTARTABLE_VERSION, Broker
+from tests.support.kafka_cluster import KafkaCluster
+from tests.support.oracle import Oracle
 from tests.support.promises import CalibratedAudit, fold, history_faults, segment_faults
-from tests.support.site import BOTH, Site, wait_until
+from tests.support.site import BOTH, Site
 
 SECONDS_PER_FAULT = 2
 CHUNK = 500
-FAULTS = {"kill": 30, "freeze": 30, "stutter": 15, "replace": 23, "restart_broker": 2}
+SUSPECT_GAP_SECONDS = 20
+WORKER_FAULTS = {"kill": 25, "freeze": 25, "stutter": 12, "replace": 18}
+BROKER_FAULTS = {"kill_broker": 5, "restart_broker": 3, "freeze_broker": 5, "move_leaders": 7}
+FAULTS = WORKER_FAULTS | BROKER_FAULTS
+"""How many in a hundred are of each kind."""
 MODELS = [(model, version) for model in ("loyalty", "purchase", "next") for version in "12"]
 
 
@@ -65,39 +75,74 @@ class Feed:
         return [story.score_event(random, now, self._customers) for _ in range(CHUNK)]
 
 
-def soak(folder, faults, events, seed=1, without=None):
-    """Return what was done, and the count of each way in which the output is not as promised."""
-    random, done = Random(seed), Counter()
-    with Broker(version=RESTARTABLE_VERSION) as broker:
-        site = Site(broker.servers, folder)
+class Result(NamedTuple):
+    done: dict
+    broken: Counter
+    """The count of each way in which the run was not as promised."""
+    longest_gap: Gap
+
+
+def soak(folder, faults, events, seed=1, without=None, kinds=tuple(FAULTS)):
+    random = Random(seed)
+    plan = [*kinds, *random.choices(kinds, [FAULTS[kind] for kind in kinds], k=faults)][:faults]
+    random.shuffle(plan)
+    with KafkaCluster() as cluster, closing(BrokerFaults(cluster, folder, seed)) as brokers:
+        site = Site(cluster.servers, folder)
         timeouts = {"session.timeout.ms": TIMEOUT_MS, "transaction.timeout.ms": TIMEOUT_MS}
         join = {"partitions": 6, "cut_interval": "2s", "erase_interval": "20s"}
         site.configure(kafka={"client": timeouts}, join=join)
         site.publish(first_registry(random))
         feed, may_end = Feed(site, seed, customers=max(100, events // 100)), Event()
-        kinds = [*FAULTS, *random.choices(list(FAULTS), list(FAULTS.values()), k=faults)][:faults]
-        random.shuffle(kinds)
-        with closing(Crew(site, broker, random, without)) as crew, ThreadPoolExecutor(1) as pool:
+        watch = CommitWatch(site)
+        with closing(Crew(site, random, without)) as crew, ThreadPoolExecutor(1) as pool:
             feeding = pool.submit(feed.run, events, 1.3 * SECONDS_PER_FAULT * faults, may_end)
             try:
-                for number, kind in enumerate(kinds):
-                    crew.wait_for_progress(random.uniform(0.5, 1.5) * SECONDS_PER_FAULT)
-                    if number % 8 == 3:
-                        wait_until(lambda: publish_a_change(site, random))
-                    getattr(crew, kind)()
-                    done[kind] += 1
-                    print(
-                        f"fault {number + 1}: {kind}, after {len(feed):,} events", file=sys.stderr
-                    )
-                while len(feed) < events:
-                    crew.wait_for_progress(1)
+                with watch.running():
+                    for number, kind in enumerate(plan):
+                        wait_for_progress(crew, watch, random.uniform(0.5, 1.5) * SECONDS_PER_FAULT)
+                        if number % 8 == 3:
+                            crew.wait_until(lambda: publish_a_change(site, random))
+                        if kind in BROKER_FAULTS:
+                            crew.wait_until(brokers.are_whole, patience=300)
+                            brokers.begin(kind)
+                        else:
+                            getattr(crew, kind)()
+                        say(f"fault {number + 1}: {kind}, after {len(feed):,} events")
+                    crew.wait_until(brokers.are_whole, patience=300)
+                    while len(feed) < events and not feeding.done():
+                        wait_for_progress(crew, watch, 1)
+                    ended = time.monotonic()
+                    crew.wait_until(lambda: not watch.is_waiting_since(ended))
             finally:
                 may_end.set()
+                for gap in watch.stalls.values():
+                    say(f"stalled for {gap}")
             feeding.result()
             crew.finish()
-        now = settle(site)
+        broken = audit(site, feed, now=settle(site)) + Counter(stalled=len(watch.stalls))
         counts = {"faults": faults, "events": len(feed), "registry versions": len(site.oracles)}
-        return counts | done, audit(site, feed, now)
+        return Result(counts | Counter(plan), broken, watch.longest)
+
+
+def say(text):
+    """With the time as the workers' logs have it."""
+    print(time.strftime("%H:%M:%S", time.gmtime()), text, file=sys.stderr)
+
+
+def wait_for_progress(crew, watch, seconds):
+    """For that long, and until the join has committed, so that faults meet work.
+
+    A gap that grows long must end or become a stall first: killing its worker would hide it.
+    """
+    began = time.monotonic()
+
+    def may_go_on():
+        now = time.monotonic()
+        has_joined = watch.last_commit.get("join", 0) > began or now > began + MAX_GAP_SECONDS
+        is_suspect = watch.is_waiting_since(now - SUSPECT_GAP_SECONDS)
+        return now > began + seconds and has_joined and not is_suspect
+
+    crew.wait_until(may_go_on, patience=5 * MAX_GAP_SECONDS)
 
 
 def first_registry(random):
@@ -125,7 +170,8 @@ def settle(site):
     """Scores expire on whole minutes, so the result holds for a run that stays within one."""
     while True:
         began = wall_clock()
-        site.run_until_idle()
+        with site.running(until_idle=True) as worker:
+            worker.outcome.result(timeout=600)
         if (began - 1) // story.MINUTE == wall_clock() // story.MINUTE:
             return began
 
@@ -134,6 +180,11 @@ def audit(site, feed, now):
     def output(kind):
         return chain.from_iterable(output_records(site.settings, kind))
 
+    site.cluster = Cluster(site.settings.kafka)  # The first one remembers leaders that have moved.
+    # A publish that met a fault may have been stored although it raised.
+    with open_registry(site.settings.registry_location, site.settings.kafka) as registry:
+        for number in range(1, registry.latest().number + 1):
+            site.oracles.setdefault(number, Oracle(registry.get(number).to_dict()))
     once = CalibratedAudit(site.oracles)
     once.sent(feed.events())
     once.received(output("calibrated"))
@@ -148,5 +199,5 @@ def audit(site, feed, now):
         "history": history_faults(output("segments"), output("membership")),
     }
     for name, found in by_topic.items():
-        print(f"{name}: {dict(found) or 'as promised'}", file=sys.stderr)
+        say(f"{name}: {dict(found) or 'as promised'}")
     return sum(by_topic.values(), Counter())

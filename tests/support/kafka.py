@@ -1,24 +1,23 @@
 """One real Apache Kafka node on loopback, from its jars. Needs only the standard library."""
 
-import argparse
 import base64
 import json
 import shutil
 import signal
 import socket
 import struct
-import sys
 import tempfile
 import time
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support import jvm
 
 VERSION = "4.4.0"
 RESTARTABLE_VERSION = "4.1.1"
-"""4.4.0 drops a transaction's markers for a partition that has no leader, taking it for deleted.
-A restart of its only node does that to every partition, and can tear a committed transaction."""
+"""4.4.0 and 4.3.2 drop a transaction's markers for a partition that has no leader, taking it for
+deleted. A restart of the only node does that to every partition, and can tear a transaction."""
 PASSWORDS = {"admin": "made-up-admin-password", "worker": "made-up-worker-password"}
 
 _ONE_NODE = {
@@ -71,17 +70,20 @@ class Broker:
         secure=False,
         full_speed=False,
         cpus=None,
+        heap="1g",
+        cluster_id=None,
     ):
-        free_port, self._controller_port, self._secure_port = jvm.free_ports(3)
+        free_port, self.controller_port, self._secure_port = jvm.free_ports(3)
         self.port = port or free_port
         self.servers = f"127.0.0.1:{self.port}"
         self.secure_servers = f"127.0.0.1:{self._secure_port}" if secure else None
         self.folder = Path(tempfile.mkdtemp(prefix="kafka-"))
         self.log = self.folder / "kafka.log"
         self.ca_file = self.folder / "certificate.pem"
-        self._extra_properties = properties or {}
+        self.properties = properties or {}
         self._jvm = ["-XX:+UseParallelGC", "-Xms1g"] if full_speed else jvm.FRUGAL_JVM
-        self._cpus = cpus
+        self._cpus, self._heap = cpus, heap
+        self._cluster_id = cluster_id or new_cluster_id()
         self._jars = f"org.apache.kafka:kafka_2.13:{version}", "org.slf4j:slf4j-simple:1.7.36"
         self._server = None
 
@@ -99,14 +101,20 @@ class Broker:
     def process(self):
         return self._server.process
 
+    @property
+    def classpath(self):
+        return jvm.classpath(*self._jars)
+
     def start(self):
-        java = [jvm.tool("java"), *self._jvm, "-Xmx1g", "-cp", jvm.classpath(*self._jars)]
+        java = [jvm.tool("java"), *self._jvm, f"-Xmx{self._heap}", "-cp", self.classpath]
         java += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+        java += ["-Dorg.slf4j.simpleLogger.showDateTime=true"]
+        java += ["-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss"]
         config = self.folder / "server.properties"
         if not config.exists():
             config.write_text("".join(f"{k}={v}\n" for k, v in self._properties().items()))
-            cluster = base64.urlsafe_b64encode(b"\0" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
-            jvm.run(*java, "kafka.tools.StorageTool", "format", "-t", cluster, "-c", config)
+            formatting = "kafka.tools.StorageTool", "format", "-t", self._cluster_id, "-c", config
+            jvm.run(*java, *formatting)
         self._server = jvm.Server([*java, "kafka.Kafka", config], self.log, cpus=self._cpus)
         self._server.wait_until(self._answers)
         return self
@@ -117,6 +125,15 @@ class Broker:
 
     def kill(self):
         self._server.end(signal.SIGKILL)
+
+    @contextmanager
+    def frozen(self):
+        """Its connections stay open and nothing answers, as in a long pause for garbage."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def close(self):
         if self._server:
@@ -135,16 +152,16 @@ class Broker:
         return config
 
     def _properties(self):
-        listeners = f"PLAINTEXT://{self.servers},CONTROLLER://127.0.0.1:{self._controller_port}"
+        listeners = f"PLAINTEXT://{self.servers},CONTROLLER://127.0.0.1:{self.controller_port}"
         if self.secure_servers:
             listeners += f",SECURE://{self.secure_servers}"
         own = {
             "listeners": listeners,
-            "controller.quorum.voters": f"1@127.0.0.1:{self._controller_port}",
+            "controller.quorum.voters": f"1@127.0.0.1:{self.controller_port}",
             "log.dirs": self.folder / "data",
         }
         security = self._security() if self.secure_servers else {}
-        return _ONE_NODE | _QUICK | own | security | self._extra_properties
+        return _ONE_NODE | _QUICK | own | security | self.properties
 
     def _security(self):
         keystore, password = self.folder / "keystore.p12", uuid.uuid4().hex
@@ -180,39 +197,14 @@ class Broker:
             return False
 
 
+def new_cluster_id():
+    # The zero keeps it from starting with "-", which Kafka's tools would read as an option.
+    return base64.urlsafe_b64encode(b"\0" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
+
+
 def unsigned_token(user="admin", lifetime=3600):
     """A (token, expiry in epoch seconds) pair that the OAUTHBEARER listener accepts."""
     now = int(time.time())
     parts = [{"alg": "none"}, {"sub": user, "iat": now, "exp": now + lifetime}]
     encoded = [base64.urlsafe_b64encode(json.dumps(part).encode()).rstrip(b"=") for part in parts]
     return b".".join([*encoded, b""]).decode(), now + lifetime
-
-
-def main():
-    parser = argparse.ArgumentParser(
-        prog="scripts/dev-kafka",
-        description=f"Run Apache Kafka {VERSION} on loopback until Ctrl-C, then delete its data.",
-    )
-    parser.add_argument("--port", type=int, default=9092, help="default: %(default)s")
-    port = parser.parse_args().port
-    try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except (OSError, OverflowError) as error:
-        parser.error(f"cannot listen on port {port}: {error}. Choose another with --port.")
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.default_int_handler)
-    print("Starting Kafka. The first start also fetches its jars.", file=sys.stderr)
-    try:
-        # Kafka's own default, so that trying things by hand takes no setup.
-        with Broker(port, properties={"auto.create.topics.enable": True}) as broker:
-            print(f"Kafka is ready on {broker.servers}. Its log is {broker.log}.", flush=True)
-            broker.process.wait()
-            sys.exit(f"Kafka ended by itself:\n{broker.log.read_text()[-4000:]}")
-    except jvm.SetupError as error:
-        sys.exit(str(error))
-    except KeyboardInterrupt:
-        pass
-
-
-if __name__ == "__main__":
-    main()

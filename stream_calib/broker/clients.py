@@ -40,6 +40,9 @@ _DEFAULTS = {
     "reconnect.backoff.max.ms": 2000,
     "retry.backoff.ms": 10,
     "socket.keepalive.enable": True,
+    # Nothing else tells a client of new partitions, or that a silent leader has been replaced.
+    "topic.metadata.refresh.interval.ms": 10_000,
+    "metadata.max.age.ms": 900_000,
 }
 
 

@@ -1,8 +1,9 @@
 """One Kafka cluster: its clients, and the questions that the job asks of its admin interface."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, Message, Producer
@@ -143,9 +144,7 @@ class Cluster:
         return all(offsets.get(tp, -1) >= end for tp, end in ends.items())
 
     def purge(self, before: Offsets) -> None:
-        answers = self.admin.delete_records(to_client(before), request_timeout=TIMEOUT_SECONDS)
-        for at, answer in answers.items():
-            self.wait(answer, f"delete records of topic {at.topic}")
+        self._ask_leaders({tp.topic for tp in before}, partial(self._delete_records, before))
 
     def wait(self, answer: Future[_Result], doing: str) -> _Result:
         try:
@@ -155,11 +154,29 @@ class Cluster:
         except TimeoutError:
             raise Unavailable(f"Kafka could not {doing}: no answer in time.") from None
 
+    def _ask_leaders(self, topics: Iterable[str], ask: Callable[[], _Result]) -> _Result:
+        """The admin client keeps a partition's old leader, whatever that broker answers."""
+        try:
+            return ask()
+        except Unavailable:
+            for topic in topics:
+                self.partitions(topic)  # This refreshes the client's metadata.
+            return ask()
+
+    def _delete_records(self, before: Offsets) -> None:
+        answers = self.admin.delete_records(to_client(before), request_timeout=TIMEOUT_SECONDS)
+        for at, answer in answers.items():
+            self.wait(answer, f"delete records of topic {at.topic}")
+
     def _offsets(
         self, partitions: Collection[TopicPartition], spec: Any, isolation: IsolationLevel
     ) -> Offsets:
-        if not partitions:
-            return {}
+        ask = partial(self._list_offsets, partitions, spec, isolation)
+        return self._ask_leaders({tp.topic for tp in partitions}, ask) if partitions else {}
+
+    def _list_offsets(
+        self, partitions: Collection[TopicPartition], spec: Any, isolation: IsolationLevel
+    ) -> Offsets:
         answers = self.admin.list_offsets(
             {ClientPartition(*tp): spec for tp in partitions},
             isolation_level=isolation,

@@ -1,8 +1,10 @@
 """The settings file: its keys, defaults and checks."""
 
 import os
+import pkgutil
 import re
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -71,6 +73,10 @@ class SchemaRegistrySettings(Section):
     username: str | None = None
     password: SecretStr | None = None
     token: SecretStr | None = None
+    token_provider: CallableName | None = None
+    logical_cluster: str | None = None
+    identity_pool: str | None = None
+    context: str | None = Field(default=None, pattern=r"^\.?\w[\w.-]*$")
     ca_file: LocalPath | None = None
     certificate_file: LocalPath | None = None
     key_file: LocalPath | None = None
@@ -88,10 +94,15 @@ class SourceSettings(Section):
     decoder: CallableName | None = None
     schema_file: LocalPath | None = Field(default=None, alias="schema")
     framing: Literal["none", "confluent", "single-object"] = "none"
+    subject: str | None = None
     fields: dict[str, str] = {}
     constants: dict[str, str | int] = {}
     where: dict[str, str | bool | int | float] = {}
     max_future: Duration = DEFAULT_MAX_FUTURE
+
+    @property
+    def value_subject(self) -> str:
+        return self.subject or f"{self.topic}-value"
 
 
 def _switch(value: Any) -> Any:
@@ -206,6 +217,17 @@ def optional_settings(path: Path) -> Settings | None:
     """For a command that can do without: None where neither a file nor the environment has any."""
     given = path.exists() or path != DEFAULT_FILE or "STREAM_CALIB_NAME" in os.environ
     return load_settings(path) if given else None
+
+
+def load_function(key: str, name: str) -> Callable[..., Any]:
+    try:
+        function: Callable[..., Any] = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise UsageError(
+            f"{key}: cannot load {name!r}: {error}. "
+            "Install its module, or put its folder on PYTHONPATH."
+        ) from None
+    return function
 
 
 def describe_invalid(error: ValidationError) -> str:

@@ -1,7 +1,6 @@
 """librdkafka clients, configured from the settings."""
 
 import logging
-import pkgutil
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,7 +8,7 @@ from confluent_kafka import Consumer, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from stream_calib.errors import UsageError
-from stream_calib.settings import KafkaSettings
+from stream_calib.settings import KafkaSettings, load_function
 
 _Client = TypeVar("_Client")
 
@@ -56,7 +55,8 @@ def client_config(kafka: KafkaSettings, **defaults: Any) -> dict[str, Any]:
             )
     config = {"bootstrap.servers": kafka.bootstrap_servers, "logger": LIBRARY_LOG}
     if kafka.token_provider:
-        config |= {"sasl.mechanism": "OAUTHBEARER", "oauth_cb": _token_source(kafka.token_provider)}
+        provider = load_function("kafka.token_provider", kafka.token_provider)
+        config |= {"sasl.mechanism": "OAUTHBEARER", "oauth_cb": provider}
     return config | _DEFAULTS | _FIXED | defaults | kafka.client
 
 
@@ -76,17 +76,6 @@ def new_reader(kafka: KafkaSettings, group: str, **defaults: Any) -> Consumer:
     """A consumer for `assign`, which reports each partition's end. It never joins its group."""
     reading = {"enable.partition.eof": True, "auto.offset.reset": "earliest"}
     return new_consumer(kafka, group, **reading | defaults)
-
-
-def _token_source(name: str) -> Callable[[str], Any]:
-    try:
-        provider: Callable[[str], Any] = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError) as error:
-        raise UsageError(
-            f"kafka.token_provider: cannot load {name!r}: {error}. "
-            "Install its module, or put its folder on PYTHONPATH."
-        ) from None
-    return provider
 
 
 def _build(kind: Callable[[dict[str, Any]], _Client], config: dict[str, Any]) -> _Client:

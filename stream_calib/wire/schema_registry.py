@@ -1,15 +1,17 @@
 """A Confluent-compatible Schema Registry. Only its definite "no such schema" rejects an event."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote, urlsplit
 from uuid import UUID
 
 from stream_calib.errors import StreamCalibError, Unavailable, UsageError
 from stream_calib.events import Reason
 from stream_calib.settings import SchemaRegistrySettings
 from stream_calib.wire.avro.schemas import Schema
+from stream_calib.wire.schema_registry_access import BearerTokens, client_options
 from stream_calib.wire.values import Fault
 
 if TYPE_CHECKING:
@@ -21,6 +23,10 @@ PREFIX_SIZES = {0: 5, 1: 17}
 _NOT_FOUND = (40401, 40402, 40403)
 """The registry's own codes for no such subject, version and schema. A proxy's 404 has none."""
 _LAST_ID = 2**31 - 1
+
+
+class OutOfTime(Exception):
+    """One batch has used up its time for looking up schemas. A smaller one will do."""
 
 
 class _Refusal(Exception):
@@ -40,9 +46,16 @@ class SchemaRegistry:
 
         self._library = schema_registry
         self._auto_register = settings.auto_register
-        self._schemas: dict[int | UUID, Schema | Fault] = {}
+        self._context = f":.{settings.context.lstrip('.')}:" if settings.context else ""
+        self._schemas: dict[tuple[str | None, int | UUID], Schema | Fault] = {}
+        """By subject too, since an id is unique only within the subject's context."""
+        self.lookup_seconds = 0.0
+        """Spent on looking up ids since `limit_lookups`."""
+        self._lookup_limit = inf
+        has_tokens = settings.token or settings.token_provider
+        self._tokens = BearerTokens(settings) if has_tokens else None
         try:
-            options, self.address = _client_options(settings)
+            options, self.address = client_options(settings, self._tokens)
             self._client = schema_registry.SchemaRegistryClient(options)
         except OSError as error:
             raise UsageError(
@@ -63,17 +76,29 @@ class SchemaRegistry:
             if refusal.code not in _NOT_FOUND:
                 raise self._not_a_registry(refusal) from None
 
-    def schema(self, schema_id: int | UUID) -> Schema:
+    def limit_lookups(self, seconds: float) -> None:
+        """Each unknown id costs a request every time, since it may be registered at any moment."""
+        self.lookup_seconds, self._lookup_limit = 0.0, seconds
+
+    def schema(self, schema_id: int | UUID, subject: str | None = None) -> Schema:
         """Raise Fault if there is no such Avro schema."""
-        if schema_id not in self._schemas:
-            self._schemas[schema_id] = self._fetch(schema_id)
-        found = self._schemas[schema_id]
+        if (subject, schema_id) not in self._schemas:
+            if self.lookup_seconds > self._lookup_limit:
+                raise OutOfTime
+            began = time.monotonic()
+            try:
+                qualified = _qualified(subject or "", self._context)
+                self._schemas[subject, schema_id] = self._fetch(schema_id, qualified)
+            finally:
+                self.lookup_seconds += time.monotonic() - began
+        found = self._schemas[subject, schema_id]
         if isinstance(found, Fault):
             raise Fault(found.reason, found.detail)
         return found
 
     def prefix(self, subject: str, schema: Schema) -> bytes:
         """The framing for events of this schema, which is registered if the settings allow."""
+        subject = _qualified(subject, self._context)
         ours = self._library.Schema(schema.text, "AVRO")
         try:
             with self._asking():
@@ -96,10 +121,11 @@ class SchemaRegistry:
 
     def latest(self, subject: str) -> tuple[Schema, bytes]:
         """The subject's newest schema, and the framing for its events."""
+        subject = _qualified(subject, self._context)
         try:
             with self._asking():
                 schema_id = self._client.get_version(subject).schema_id
-            return self.schema(schema_id or 0), _prefix(schema_id)
+            return self.schema(schema_id or 0, subject), _prefix(schema_id)
         except _Refusal as refusal:
             if refusal.code not in _NOT_FOUND:
                 raise self._not_a_registry(refusal) from None
@@ -107,7 +133,7 @@ class SchemaRegistry:
         except Fault as fault:
             raise StreamCalibError(f"Subject {subject}: {fault.detail}.") from None
 
-    def _fetch(self, schema_id: int | UUID) -> Schema | Fault:
+    def _fetch(self, schema_id: int | UUID, subject: str) -> Schema | Fault:
         """Return what will always hold for this id. Raise the Fault that may not."""
         missing = Fault(Reason.UNKNOWN_SCHEMA, f"the Schema Registry has no schema {schema_id}")
         if isinstance(schema_id, int) and schema_id > _LAST_ID:
@@ -117,14 +143,14 @@ class SchemaRegistry:
                 if isinstance(schema_id, UUID):
                     found = self._client.get_schema_by_guid(str(schema_id))
                 else:
-                    found = self._client.get_schema(schema_id)
+                    found = self._client.get_schema(schema_id, subject or None)
                 if found.schema_str is None:
                     raise _Refusal(200, None)
                 if found.schema_type not in (None, "AVRO"):
                     remedy = 'format = "json"' if found.schema_type == "JSON" else "a `decoder`"
                     detail = f"schema {schema_id} is {found.schema_type}, not Avro; set {remedy}"
                     return Fault(Reason.UNDECODABLE, detail)
-                references = self._references(found, {})
+                references = self._references(found, subject, {})
         except _Refusal as refusal:
             if refusal.code in _NOT_FOUND:
                 raise missing from None
@@ -138,14 +164,16 @@ class SchemaRegistry:
         except ValueError as error:
             return Fault(Reason.UNKNOWN_SCHEMA, f"schema {schema_id} is not valid Avro ({error})")
 
-    def _references(self, schema: "Registered", found: dict[Any, str]) -> dict[Any, str]:
+    def _references(
+        self, schema: "Registered", subject: str, found: dict[Any, str]
+    ) -> dict[Any, str]:
         """The texts of the schemas that this one names, each after those that it needs."""
         for reference in schema.references or ():
-            key: Any = (reference.subject, reference.version)
+            key: Any = (_qualified(reference.subject or "", subject), reference.version)
             if key not in found:
                 part = self._client.get_version(key[0], key[1], deleted=True).schema
                 found[key] = ""
-                self._references(part, found)
+                self._references(part, key[0], found)
                 del found[key]
                 found[key] = part.schema_str or ""
         return found
@@ -155,10 +183,12 @@ class SchemaRegistry:
         """Sort the client's errors. Their text is dropped, since it can echo a secret."""
         try:
             yield
-        except _Refusal:
+        except (_Refusal, Unavailable):
             raise
         except self._library.SchemaRegistryError as error:
             status = error.http_status_code
+            if status == 401 and self._tokens and self._tokens.discard():
+                raise self._unavailable("it no longer takes the token") from None
             if status in (401, 403):
                 raise StreamCalibError(
                     f"The Schema Registry at {self.address} refuses access (HTTP {status}). "
@@ -185,41 +215,16 @@ class SchemaRegistry:
         )
 
 
+def _qualified(subject: str, beside: str) -> str:
+    """A subject that names no context, as `:.team:scores-value` does, lies in that of `beside`."""
+    if subject.startswith(":.") or not beside.startswith(":."):
+        return subject
+    return f":{beside.split(':')[1]}:{subject}"
+
+
 def _prefix(schema_id: int | None) -> bytes:
     return (schema_id or 0).to_bytes(PREFIX_SIZES[0])
 
 
 def open_schema_registry(settings: SchemaRegistrySettings | None) -> SchemaRegistry | None:
     return SchemaRegistry(settings) if settings else None
-
-
-def _client_options(settings: SchemaRegistrySettings) -> tuple[dict[str, Any], str]:
-    """The client's options, and an address that is safe to show."""
-    urls = [urlsplit(url.strip()) for url in settings.url.split(",")]
-    bare = [url._replace(netloc=url.netloc.rpartition("@")[2]) for url in urls]
-    shown = ",".join(f"{url.scheme}://{url.hostname}:{url.port or ''}".rstrip(":") for url in bare)
-    options: dict[str, Any] = {
-        # Without the credentials, which the HTTP library would log.
-        "url": ",".join(url.geturl() for url in bare),
-        "timeout": settings.timeout / 1000,
-        "max.retries": 1,
-        "retries.wait.ms": 100,
-    }
-    if sum(map(bool, (urls[0].username, settings.username, settings.token))) > 1:
-        raise ValueError
-    if urls[0].username:
-        options["basic.auth.user.info"] = unquote(f"{urls[0].username}:{urls[0].password or ''}")
-    elif settings.username:
-        password = settings.password.get_secret_value() if settings.password else ""
-        options["basic.auth.user.info"] = f"{settings.username}:{password}"
-    if settings.token:
-        options |= {
-            "bearer.auth.credentials.source": "STATIC_TOKEN",
-            "bearer.auth.token": settings.token.get_secret_value(),
-            "bearer.auth.logical.cluster": "",
-        }
-    files = {"ca": settings.ca_file, "certificate": settings.certificate_file}
-    for name, path in (files | {"key": settings.key_file}).items():
-        if path:
-            options[f"ssl.{name}.location"] = str(path)
-    return options, shown

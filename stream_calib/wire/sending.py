@@ -123,7 +123,7 @@ class ScoreWriter:
 
     def _find_schema(self, shape: str) -> tuple[Schema, bytes]:
         settings, registry = self._settings, self._registry
-        subject = f"{settings.topic}-value"
+        subject = settings.value_subject
         if settings.schema_file:
             schema = load_schema(settings.schema_file)
             if settings.framing == "confluent":
@@ -135,7 +135,8 @@ class ScoreWriter:
         if registry is None:
             return schema, schema.marker
         # The three shapes are not compatible with each other, so they cannot share a subject.
-        subject = subject if shape == "score" else f"{settings.topic}-stream_calib.{shape}"
+        if shape != "score":
+            subject = f"{subject.removesuffix('-value')}-stream_calib.{shape}"
         return schema, registry.prefix(subject, schema)
 
     def _check_constants(self, scores: Scores) -> None:

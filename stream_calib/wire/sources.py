@@ -89,4 +89,5 @@ def _format_of(
     if settings.format == "json":
         return JsonFormat(mapping.value_paths)
     schema = load_schema(settings.schema_file) if settings.schema_file else None
-    return AvroFormat(mapping.value_paths, Framing(registry, schema, settings.framing))
+    framing = Framing(registry, schema, settings.framing, settings.value_subject)
+    return AvroFormat(mapping.value_paths, framing)

@@ -67,7 +67,7 @@ def message(value, **envelope):
 def read(values, registry=None, source=ScoreSource, **settings):
     """Read messages, bytes, or dicts as JSON."""
     messages = [value if isinstance(value, Message) else message(value) for value in values]
-    return source(SourceSettings(topic="t", **settings), registry).read(messages)
+    return source(SourceSettings(**{"topic": "t"} | settings), registry).read(messages)
 
 
 def rows(decoded):

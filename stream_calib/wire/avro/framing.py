@@ -35,9 +35,14 @@ class Framing:
     """With a schema given, `style` says how it is framed. Without, each message tells."""
 
     def __init__(
-        self, registry: SchemaRegistry | None, schema: Schema | None = None, style: str = "none"
+        self,
+        registry: SchemaRegistry | None,
+        schema: Schema | None = None,
+        style: str = "none",
+        subject: str | None = None,
     ) -> None:
         self._registry = registry
+        self._subject = subject
         self._schema = schema
         self._style = style
         self._marked: dict[bytes, Schema] = {}
@@ -118,7 +123,7 @@ class Framing:
                 f"the value names schema {schema_id} of a Schema Registry; set "
                 '[schema_registry], or `schema` with framing = "confluent"',
             )
-        return self._registry.schema(schema_id)
+        return self._registry.schema(schema_id, self._subject)
 
 
 def _begin_with(payloads: Payloads, rows: Ints, prefix: bytes) -> Bools:

@@ -20,6 +20,9 @@ from stream_calib.topics.layout import MAX_RECORD_BYTES
 
 Headers = list[tuple[str, Any]]
 ANY_PARTITION = -1
+_RETRY_SECONDS = 20
+_ABORTS_PER_PRODUCER = 2
+"""An abort does not mend everything: a broker forgets an idle transactional id, for one."""
 
 
 class TransactionAborted(Unavailable):
@@ -64,7 +67,10 @@ class TransactionalProducer:
         on_wait: Callable[[str], None],
     ) -> None:
         self._on_wait = on_wait
-        self._producer = cluster.new_producer(
+        self._id = transactional_id
+        self._aborts_in_a_row = 0
+        self._new_producer = partial(
+            cluster.new_producer,
             **{
                 "transactional.id": transactional_id,
                 # A dead worker's transaction holds all readers back for this long.
@@ -77,18 +83,14 @@ class TransactionalProducer:
                 # Back-to-back transactions often find the last one's markers still being written.
                 "retry.backoff.ms": 3,
                 "retry.backoff.max.ms": 25,
-            }
+            },
         )
-        try:
-            self._retry(self._producer.init_transactions, timeout=inf)
-        except KafkaException as failure:
-            error = failure.args[0]
-            raise refusal(error, f"use transactional.id {transactional_id}") or StreamCalibError(
-                f"Kafka would not start transactions for {transactional_id}: {error.str()}"
-            ) from None
+        self._start(timeout=inf)
 
     def commit(self, writes: Writes, offsets: Offsets | None = None, member: Any = None) -> None:
         """`member` is the consumer's group metadata, by which the broker fences a past owner."""
+        if self._aborts_in_a_row >= _ABORTS_PER_PRODUCER:
+            self._start(_RETRY_SECONDS)
         producer = self._producer
         try:
             producer.begin_transaction()
@@ -100,7 +102,19 @@ class TransactionalProducer:
                 self._retry(self._send_offsets, to_client(offsets), member)
             self._retry(producer.commit_transaction)
         except KafkaException as failure:
+            self._aborts_in_a_row += 1
             raise self._abort(failure.args[0]) from None
+        self._aborts_in_a_row = 0
+
+    def _start(self, timeout: float) -> None:
+        self._producer, self._aborts_in_a_row = self._new_producer(), 0
+        try:
+            self._retry(self._producer.init_transactions, timeout=timeout)
+        except KafkaException as failure:
+            error = failure.args[0]
+            raise refusal(error, f"use transactional.id {self._id}") or StreamCalibError(
+                f"Kafka would not start transactions for {self._id}: {error.str()}"
+            ) from None
 
     def _send_offsets(self, *arguments: Any) -> None:
         """librdkafka can overlook this call's timeout, for good, if a broker that is starting up
@@ -135,7 +149,9 @@ class TransactionalProducer:
         """Records that cannot be delivered time out with their transaction, so this ends."""
         self._producer.flush(0.1)
 
-    def _retry(self, call: Callable[..., Any], *arguments: Any, timeout: float = 20) -> None:
+    def _retry(
+        self, call: Callable[..., Any], *arguments: Any, timeout: float = _RETRY_SECONDS
+    ) -> None:
         """Not for ever: a stage that does not poll holds up every rebalance of its group."""
         deadline = time.monotonic() + timeout
         while True:

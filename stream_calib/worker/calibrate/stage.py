@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
+from math import inf
 
 from confluent_kafka import Message
 
@@ -18,10 +19,13 @@ from stream_calib.topics.dead_letters import DeadLetter
 from stream_calib.topics.marks import registry_mark
 from stream_calib.topics.shuffle import shuffle_batches
 from stream_calib.topics.transactions import KeyedRecords, ProducerRecord, Writes
+from stream_calib.wire.schema_registry import OutOfTime
 from stream_calib.worker.calibrate.processing import InputProcessor, ProcessedInput
 from stream_calib.worker.runtime.context import Context
 
 _ROWS_PER_BATCH, _BYTES_PER_BATCH = 40_000, 6_000_000
+_LOOKUP_SECONDS = 1.0
+"""What a batch should spend on asking for schemas. At twice that it is given up for a smaller."""
 _FIRST_BATCH = 500
 """Until it is known how many scores a record holds."""
 _PAIRS_PER_SHUFFLE_BATCH = 50_000
@@ -61,19 +65,21 @@ class CalibrateStage:
     def prepare(self, messages: list[Message], writes: Writes) -> tuple[int, set[TopicPartition]]:
         if not messages:
             return 0, set()
+        messages = messages[: self.max_poll_records]
         size = sum(map(len, messages))
         while size > _BYTES_PER_BATCH and len(messages) > 1:
             messages = messages[: len(messages) // 2]
             size = sum(map(len, messages))
-        for topic, records in _by_topic(messages).items():
-            if topic == self._context.layout.retry:
-                self._process_retries(records)
-            else:
-                self._process(topic, records, {})
+        try:
+            lookup_seconds = self._process_batch(messages)
+        except OutOfTime:
+            self.undo()
+            self.max_poll_records = max(1, len(messages) // 8)
+            return 0, set()
         self._refuse_endless_dead_letters(len(messages))
         rows = self._write(writes)
         fullness = max(max(rows, len(messages)) / _ROWS_PER_BATCH, 1.25 * size / _BYTES_PER_BATCH)
-        fitting = int(len(messages) / fullness)
+        fitting = int(len(messages) / max(fullness, lookup_seconds / _LOOKUP_SECONDS))
         self.max_poll_records = max(1, min(fitting, 8 * self.max_poll_records))
         return len(messages), set()
 
@@ -116,6 +122,17 @@ class CalibrateStage:
         if version is not self._known.version:
             self._activate(version)
         return self._known
+
+    def _process_batch(self, messages: list[Message]) -> float:
+        """Return the seconds that went into looking up schemas."""
+        if schemas := self._context.schema_registry:
+            schemas.limit_lookups(2 * _LOOKUP_SECONDS if len(messages) > 1 else inf)
+        for topic, records in _by_topic(messages).items():
+            if topic == self._context.layout.retry:
+                self._process_retries(records)
+            else:
+                self._process(topic, records, {})
+        return schemas.lookup_seconds if schemas else 0.0
 
     def _process(self, topic: str, records: list[Message], accepted: dict[int, Hashes]) -> None:
         now = self._context.clock()

@@ -68,16 +68,16 @@ class GroupConsumer:
         )
 
     def poll(self, max_records: int, timeout: float) -> None:
-        """Wait up to `timeout` for a first record. Behind a backlog, wait a little for more."""
-        if self.buffered:
-            return
+        """Wait up to `timeout` for a first record. Behind a backlog, wait a little for more.
+
+        While records are still buffered it takes at most one, which keeps the stage in its group.
+        """
         self._seek_and_resume()
         self._rebalanced = False
-        messages = self._client.consume(1, 0.01 if self._to_resume else timeout)
-        if messages and max_records > 1:
-            messages += self._client.consume(max_records - 1, 0.02 if self._is_behind else 0.001)
-        self._is_behind = 2 * len(messages) > max_records
-        self.buffered = messages
+        if self.buffered:
+            self.buffered += self._client.consume(1, 0)
+        else:
+            self.buffered = self._consume(max_records, 0.01 if self._to_resume else timeout)
         if self._rebalanced:  # Some of these may be of partitions that have gone, or come back.
             self.rewind()
         if self._errors or any(map(Message.error, self.buffered)):
@@ -132,6 +132,13 @@ class GroupConsumer:
     def close(self) -> None:
         self._forget(self.newly_assigned | self.committed.keys())
         finishes_within(2 * TIMEOUT_SECONDS, self._client.close)
+
+    def _consume(self, max_records: int, timeout: float) -> list[Message]:
+        messages = self._client.consume(1, timeout)
+        if messages and max_records > 1:
+            messages += self._client.consume(max_records - 1, 0.02 if self._is_behind else 0.001)
+        self._is_behind = 2 * len(messages) > max_records
+        return messages
 
     def _assigned(self, consumer: Consumer, given: list[ClientPartition]) -> None:
         partitions = [TopicPartition(each.topic, each.partition) for each in given]

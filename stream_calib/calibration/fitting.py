@@ -9,9 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_calib.calibration.base import Calibrator, ClassCalibrator, Fitted
-from stream_calib.calibration.logistic import SLOPE_NOT_POSITIVE
+from stream_calib.calibration.downsampling import refuse_down_sampled, refuse_down_sampled_classes
+from stream_calib.calibration.logistic import SLOPE_NOT_POSITIVE, Logistic
 from stream_calib.calibration.methods import METHODS
-from stream_calib.calibration.sample import ClassSample, DataError, Sample
+from stream_calib.calibration.prior import ClassPrior, Prior
+from stream_calib.calibration.sample import ClassSample, DataError, Sample, Unlearnable
+from stream_calib.calibration.shrinkage import Widths
 from stream_calib.calibration.spline import Spline
 from stream_calib.calibration.temperature import Temperature
 from stream_calib.columns import Floats
@@ -20,7 +23,9 @@ from stream_calib.errors import UsageError, did_you_mean
 Kind = TypeVar("Kind", Calibrator, ClassCalibrator)
 
 FITTED = {method.method: method for method in METHODS if issubclass(method, Fitted)}
-_AUTO = ("intercept", "platt", "beta")
+_AUTO = [method for method in METHODS if issubclass(method, Logistic)]
+PRIOR_WIDTHS = Widths(level=0.2, slope=0.07)
+"""A prior is taken to be about 20% off in its total, until a model's many targets say more."""
 _DECISIVE_AIC = 10
 """The lead that a spline needs in `auto`: it has so many ways to bend that AIC flatters it."""
 BINARY_CHOICES = ("auto", "prior", *FITTED)
@@ -40,6 +45,8 @@ class Fit(Generic[Kind]):
     """On the rows that it was fitted to."""
     classes: tuple[str, ...] = ()
     """Of a multi-class model, in the order of the columns that it takes and gives."""
+    prior: Prior | ClassPrior | None = None
+    """The one that was given, which an entry of this fit keeps."""
 
     @property
     def method(self) -> str:
@@ -58,38 +65,56 @@ def fit(
     *,
     method: str = "auto",
     prior: Calibrator | None = None,
+    customers: ArrayLike | None = None,
+    representative: bool = False,
 ) -> Fit[Calibrator]:
     """Fit a binary model's calibration on held-out rows; raise DataError if they cannot serve.
 
     `auto` takes the least AIC among `prior`, where given, and the methods of few parameters,
-    or else a spline that is decisively better.
+    which it draws toward a `Prior`; or else a spline that is decisively better. Rows with equal
+    `customers` count as far as their labels are independent. `representative` vouches for rows
+    that look down-sampled.
     """
     check_method(method, BINARY_CHOICES)
-    sample = Sample.of(scores, labels, weights)
-    candidates: list[tuple[Calibrator, int]] = []
+    sample = Sample.of(scores, labels, weights, customers)
+    return fit_sample(sample, method, prior, PRIOR_WIDTHS, representative)
+
+
+def fit_sample(
+    sample: Sample, method: str, prior: Calibrator | None, widths: Widths, representative: bool
+) -> Fit[Calibrator]:
+    candidates: list[tuple[Calibrator, float]] = []
     if prior and method in ("auto", "prior"):
         candidates.append((prior, 0))
+    anchor = prior if isinstance(prior, Prior) else None
     if method != "prior":
+        if anchor and not representative:
+            refuse_down_sampled(sample, anchor)
         _check_learnable(sample)
-    learnt_from = sample.softened() if method in ("auto", Spline.method) else sample
+    if method != "auto":
+        learnt_from = sample.softened() if method == Spline.method else sample
+        if method in FITTED:
+            candidates.append(_unpenalised(FITTED[method], learnt_from))
+        return replace(_choose(sample, candidates), prior=anchor)
+
     ruled_out = ""
-    for name in _AUTO if method == "auto" else FITTED.keys() & {method}:
+    for kind in _AUTO:
         try:
-            fitted = FITTED[name].fit(learnt_from)
+            candidates.append(
+                kind.fit_near(sample, anchor.shift, widths)
+                if anchor
+                else _unpenalised(kind, sample.softened())
+            )
         except DataError as error:
             if not candidates:
                 raise
-            ruled_out += f"; {name} ruled out ({str(error).split(':')[0]})"
-        else:
-            candidates.append((fitted, fitted.free_parameters))
-    simple = _choose(sample, candidates, ruled_out)
-    if method == "auto":
-        with suppress(DataError):
-            spline = Spline.fit(learnt_from)
-            free = _choose(sample, [*candidates, (spline, spline.free_parameters)], ruled_out)
-            if free.aic[spline.method] < simple.aic[simple.method] - _DECISIVE_AIC:
-                return free
-    return simple
+            ruled_out += f"; {kind.method} ruled out ({str(error).split(':')[0]})"
+    best = _choose(sample, candidates, ruled_out)
+    with suppress(DataError):
+        free = _choose(sample, [*candidates, _unpenalised(Spline, sample.softened())], ruled_out)
+        if free.aic[Spline.method] < best.aic[best.method] - _DECISIVE_AIC:
+            best = free
+    return replace(best, prior=anchor)
 
 
 def fit_classes(
@@ -100,12 +125,14 @@ def fit_classes(
     *,
     method: str = "auto",
     prior: ClassCalibrator | None = None,
+    customers: ArrayLike | None = None,
+    representative: bool = False,
 ) -> Fit[ClassCalibrator]:
     """Fit a multi-class model: `scores` has a column for each of `classes`; a label is one."""
     check_method(method, CLASS_CHOICES)
     names = tuple(map(str, classes))
-    sample = ClassSample.of(names, scores, labels, weights)
-    candidates: list[tuple[ClassCalibrator, int]] = []
+    sample = ClassSample.of(names, scores, labels, weights, customers)
+    candidates: list[tuple[ClassCalibrator, float]] = []
     if prior and method in ("auto", "prior"):
         if prior.classes != sample.classes:
             raise DataError(
@@ -113,9 +140,19 @@ def fit_classes(
                 f"but the scores have {', '.join(sample.classes)}"
             )
         candidates.append((prior, 0))
-    if method != "prior":
+    anchor = prior if isinstance(prior, ClassPrior) and prior.classes == sample.classes else None
+    if anchor and method != "prior" and not representative:
+        refuse_down_sampled_classes(sample, anchor)
+    if anchor and method == "auto":
+        candidates.append(Temperature.fit_near(sample, np.log(anchor.factors), PRIOR_WIDTHS))
+    elif method != "prior":
         candidates.append((Temperature.fit(sample), len(sample.classes)))
-    return replace(_choose(sample, candidates), classes=names)
+    return replace(_choose(sample, candidates), classes=names, prior=anchor)
+
+
+def _unpenalised(kind: type[Fitted], sample: Sample) -> tuple[Calibrator, float]:
+    fitted = kind.fit(sample)
+    return fitted, fitted.free_parameters
 
 
 def check_method(method: str, choices: Sequence[str]) -> None:
@@ -129,26 +166,26 @@ def check_method(method: str, choices: Sequence[str]) -> None:
 def _check_learnable(sample: Sample) -> None:
     if not (sample.positives.any() and sample.negatives.any()):
         only = "positive" if sample.positives.any() else "negative"
-        raise DataError(
+        raise Unlearnable(
             f"one class only: every label is {only}. Use rows with both positives and negatives"
         )
     if len(sample.scores) == 1:
-        raise DataError(
+        raise Unlearnable(
             f"the score is constant: every row has {sample.scores[0]:g}. Check the model's output"
         )
     if sample.overlap() < 0:
-        raise DataError(
+        raise Unlearnable(
             "perfect separation: every positive scores above every negative. Use more rows, "
             "and none that the model was trained on"
         )
     # The slope's sign is judged on ranks, which one wild score cannot turn over.
     ranks = np.cumsum(sample.weights) - sample.weights / 2
     if np.average(ranks, weights=sample.positives) <= np.average(ranks, weights=sample.negatives):
-        raise DataError(SLOPE_NOT_POSITIVE)
+        raise Unlearnable(SLOPE_NOT_POSITIVE)
 
 
 def _choose(
-    sample: Sample | ClassSample, candidates: Sequence[tuple[Kind, int]], ruled_out: str = ""
+    sample: Sample | ClassSample, candidates: Sequence[tuple[Kind, float]], ruled_out: str = ""
 ) -> Fit[Kind]:
     if not candidates:
         raise DataError("the method prior needs the model's rates, and none are given")

@@ -1,5 +1,6 @@
 """The fitted methods of the form  log-odds = a·ln s − b·ln(1 − s) + c."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -8,8 +9,9 @@ import numpy as np
 
 from stream_calib.calibration import checks
 from stream_calib.calibration.base import Fitted, FormulaCalibrator
-from stream_calib.calibration.regression import fit_logistic, fit_offset
+from stream_calib.calibration.regression import fit_logistic, fit_offset, sigmoid
 from stream_calib.calibration.sample import DataError, Sample
+from stream_calib.calibration.shrinkage import Belief, Widths
 from stream_calib.columns import Floats
 
 DEFAULT_CLAMP = (1e-15, 1e-15)
@@ -22,8 +24,36 @@ SLOPE_NOT_POSITIVE = (
 
 
 @dataclass(frozen=True)
-class _Logistic(FormulaCalibrator):
-    """Its coefficients are a, b, c and the two distances of the clamp."""
+class Logistic(FormulaCalibrator, Fitted):
+    """Its coefficients are a, b, c and the two distances of the clamp. `auto` tries each kind."""
+
+    @staticmethod
+    @abstractmethod
+    def features(sample: Sample) -> Sequence[Floats]:
+        """What its slopes multiply. With every slope at 1, it only adds to the log-odds."""
+
+    @classmethod
+    def fit(cls, sample: Sample) -> Self:
+        return cls._of(*fit_logistic(sample, cls.features(sample)), sample)
+
+    @classmethod
+    def belief(cls, sample: Sample, shift: float) -> Belief:
+        """That the truth is the score, with `shift` added to its log-odds."""
+        believed = log_odds(sample.scores, *sample.clamp) + shift
+        return Belief(sample.counts, believed, cls.features(sample))
+
+    @classmethod
+    def fit_near(cls, sample: Sample, shift: float, widths: Widths) -> tuple[Self, float]:
+        """Fit with a penalty around that belief; also return the effective parameters."""
+        moved = cls.belief(sample, shift).departure(widths, lowest_slope=-1)
+        fitted = cls._of((1 + moved.slopes).tolist(), shift + moved.offset, sample)
+        return fitted, moved.free_parameters
+
+    @classmethod
+    def _of(cls, slopes: list[float], offset: float, sample: Sample) -> Self:
+        if max(slopes, default=1) <= 0:
+            raise DataError(SLOPE_NOT_POSITIVE)
+        return cls(*slopes, offset, sample.clamp)  # type: ignore[call-arg]
 
     @staticmethod
     def formula(scores: Floats, coefficients: Sequence[float] | Sequence[Floats]) -> Floats:
@@ -33,7 +63,7 @@ class _Logistic(FormulaCalibrator):
 
 
 @dataclass(frozen=True)
-class Intercept(_Logistic, Fitted):
+class Intercept(Logistic):
     """Adds `offset` to the log-odds: the prior correction, learnt from labels."""
 
     method = "intercept"
@@ -46,13 +76,17 @@ class Intercept(_Logistic, Fitted):
     def coefficients(self) -> tuple[float, ...]:
         return (1.0, 1.0, self.offset, *self.clamp)
 
+    @staticmethod
+    def features(sample: Sample) -> Sequence[Floats]:
+        return []
+
     @classmethod
     def fit(cls, sample: Sample) -> Self:
         return cls(fit_offset(sample, log_odds(sample.scores, *sample.clamp)), sample.clamp)
 
 
 @dataclass(frozen=True)
-class Platt(_Logistic, Fitted):
+class Platt(Logistic):
     """Multiplies the log-odds by `slope`, then adds `offset` (after Platt, 1999)."""
 
     method = "platt"
@@ -70,16 +104,13 @@ class Platt(_Logistic, Fitted):
     def coefficients(self) -> tuple[float, ...]:
         return (self.slope, self.slope, self.offset, *self.clamp)
 
-    @classmethod
-    def fit(cls, sample: Sample) -> Self:
-        (slope,), offset = fit_logistic(sample, [log_odds(sample.scores, *sample.clamp)])
-        if slope <= 0:
-            raise DataError(SLOPE_NOT_POSITIVE)
-        return cls(slope, offset, sample.clamp)
+    @staticmethod
+    def features(sample: Sample) -> Sequence[Floats]:
+        return [log_odds(sample.scores, *sample.clamp)]
 
 
 @dataclass(frozen=True)
-class Beta(_Logistic, Fitted):
+class Beta(Logistic):
     """Has one slope for low scores and one for high (Kull, Silva Filho and Flach, 2017)."""
 
     method = "beta"
@@ -99,12 +130,9 @@ class Beta(_Logistic, Fitted):
     def coefficients(self) -> tuple[float, ...]:
         return (self.a, self.b, self.c, *self.clamp)
 
-    @classmethod
-    def fit(cls, sample: Sample) -> Self:
-        (a, b), c = fit_logistic(sample, log_terms(sample.scores, *sample.clamp))
-        if max(a, b) <= 0:
-            raise DataError(SLOPE_NOT_POSITIVE)
-        return cls(a, b, c, sample.clamp)
+    @staticmethod
+    def features(sample: Sample) -> Sequence[Floats]:
+        return log_terms(sample.scores, *sample.clamp)
 
 
 def log_terms(
@@ -119,9 +147,3 @@ def log_terms(
 def log_odds(scores: Floats, from_zero: float | Floats, from_one: float | Floats) -> Floats:
     low, high = log_terms(scores, from_zero, from_one)
     return low + high
-
-
-def sigmoid(log_odds: Floats) -> Floats:
-    with np.errstate(over="ignore"):
-        probabilities: Floats = 1 / (1 + np.exp(-log_odds))
-    return probabilities

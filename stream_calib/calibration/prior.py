@@ -46,6 +46,11 @@ class Prior(FormulaCalibrator):
     def default_threshold(self) -> float:
         return self.sampled_rate or 0.5
 
+    @property
+    def shift(self) -> float:
+        """What it adds to the log-odds."""
+        return -float(np.log(self.coefficients()[0]))
+
     def coefficients(self) -> tuple[float]:
         original, sampled = self.original_rate, self.sampled_rate
         if original and sampled:
@@ -87,12 +92,15 @@ class ClassPrior(ClassCalibrator):
     def classes(self) -> tuple[str, ...]:
         return tuple(self.original_rates)
 
-    def _unnormalised(self, scores: Floats) -> Floats:
+    @property
+    def factors(self) -> Floats:
         factors = np.array(list(self.original_rates.values()))
         if self.sampled_rates is not None:
             factors /= list(self.sampled_rates.values())
-        scaled: Floats = scores * factors
-        return scaled
+        return factors
+
+    def _unnormalised(self, scores: Floats) -> Floats:
+        return scores * self.factors
 
 
 def _rates(name: str, table: object) -> dict[str, float]:

@@ -1,64 +1,95 @@
-"""Maximum likelihood, for the methods that are linear on the log-odds. Needs SciPy."""
+"""Maximum likelihood, for everything that is linear on the log-odds."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from stream_calib.calibration.sample import DataError, Sample
-from stream_calib.columns import Floats
+from stream_calib.calibration.sample import Counts, DataError, Sample
+from stream_calib.columns import Bools, Floats
 
-_SETTLED_GRADIENT = 1e-4
+Objective = Callable[[Floats], tuple[float, Floats, Floats]]
+"""Gives a convex loss at some parameters, with its gradient and its Hessian."""
+
+_MOST_STEPS = 200
+_SETTLED = 1e-11
+"""A step that promises to take less than this share off the loss is the last."""
 
 
-def minimise(
-    loss_and_gradient: Callable[[Floats], tuple[float, Floats]], lowest: Sequence[float]
-) -> Floats:
-    """Find the least of a convex loss of about unit size, each parameter at `lowest` or above."""
-    from scipy.optimize import Bounds, minimize
+def sigmoid(log_odds: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        probabilities: Floats = 1 / (1 + np.exp(-log_odds))
+    return probabilities
 
-    found = minimize(
-        loss_and_gradient,
-        np.zeros(len(lowest)),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=Bounds(lowest, np.inf),
-        options={"ftol": 1e-15, "gtol": 1e-9, "maxiter": 1000, "maxls": 60},
-    )
-    # SciPy's own flag also fails a search that stopped at the limit of rounding.
-    unsettled = np.where(found.x <= lowest, np.minimum(found.jac, 0), found.jac)
-    if not np.abs(unsettled).max() < _SETTLED_GRADIENT:
-        raise DataError(
-            "the fit did not converge: use more rows, or a method with fewer parameters"
-        )
-    return np.asarray(found.x, dtype=np.float64)
+
+def minimise(objective: Objective, lowest: Floats) -> Floats:
+    """Newton's method from 0, with each parameter kept at `lowest` or above.
+
+    It is not SciPy's, because the demo fits a segment where only NumPy is installed.
+    """
+    found = np.maximum(lowest, 0)
+    loss, gradient, hessian = objective(found)
+    for _ in range(_MOST_STEPS):
+        step = _newton_step(found <= lowest, gradient, hessian)
+        if -gradient @ step < _SETTLED * (1 + loss):
+            return np.maximum(found + step, lowest)
+        room = np.divide(lowest - found, step, out=np.full(len(step), np.inf), where=step < 0)
+        for length in min(room.min(), 1) * 0.5 ** np.arange(60):
+            trial = np.where(length >= room, lowest, found + length * step)
+            if (there := objective(trial))[0] <= loss:
+                break
+        found, (loss, gradient, hessian) = trial, there
+    raise DataError("the fit did not converge: use more rows, or a method with fewer parameters")
+
+
+def _newton_step(at_bound: Bools, gradient: Floats, hessian: Floats) -> Floats:
+    held = at_bound & (gradient >= 0)
+    while True:
+        step, free = np.zeros(len(gradient)), np.flatnonzero(~held)
+        step[free] = -np.linalg.lstsq(hessian[np.ix_(free, free)], gradient[free])[0]
+        if not (at_bound & (step < 0)).any():
+            return step
+        held |= at_bound & (step < 0)
+
+
+def logistic_loss(counts: Counts, base: Floats | float, design: Floats) -> Objective:
+    """The summed log-loss of the log-odds `base + parameters @ design`."""
+    weights = counts.positives + counts.negatives
+
+    def objective(parameters: Floats) -> tuple[float, Floats, Floats]:
+        log_odds = base + parameters @ design
+        fitted = sigmoid(log_odds)
+        loss = weights @ np.logaddexp(0, log_odds) - counts.positives @ log_odds
+        gradient = design @ (weights * fitted - counts.positives)
+        return float(loss), gradient, design * (weights * fitted * (1 - fitted)) @ design.T
+
+    return objective
 
 
 def fit_logistic(
     sample: Sample, features: Sequence[Floats], lowest_slope: float = 0.0
 ) -> tuple[list[float], float]:
-    """Regress the labels on `features`; return a slope for each, and the offset."""
-    from scipy.special import expit, logit
-
+    """Regress the labels on functions of the score; return a slope for each, and the offset."""
     if sample.overlap() <= 0:
         raise DataError(
             "perfect separation: no negative scores above any positive, so the slope would be "
             "infinite. Use more rows, or the method intercept"
         )
-    weights = sample.weights
+    return regress(sample.counts, features, lowest_slope)
+
+
+def regress(
+    counts: Counts, features: Sequence[Floats], lowest_slope: float = -np.inf
+) -> tuple[list[float], float]:
+    """Plain logistic regression, for labels that the features do not separate."""
+    weights = counts.positives + counts.negatives
     means = np.average(features, axis=1, weights=weights)
     centred = np.array(features) - means[:, None]
     spreads = np.sqrt(np.average(centred**2, axis=1, weights=weights))
-    spreads[spreads == 0] = 1
+    spreads[spreads < 1e-12] = 1  # A constant, apart from rounding.
     design = np.vstack([centred / spreads[:, None], np.ones(len(weights))])
-    start = logit(sample.positives.sum() / weights.sum())
-    rarer = min(sample.positives.sum(), sample.negatives.sum())
-
-    def loss_and_gradient(parameters: Floats) -> tuple[float, Floats]:
-        log_odds = parameters @ design + start
-        loss = weights @ np.logaddexp(0, log_odds) - sample.positives @ log_odds
-        return loss / rarer, design @ (weights * expit(log_odds) - sample.positives) / rarer
-
-    found = minimise(loss_and_gradient, [*(lowest_slope * spreads), -np.inf])
+    start = float(np.log(counts.positives.sum() / counts.negatives.sum()))
+    lowest = np.append(lowest_slope * spreads, -np.inf)
+    found = minimise(logistic_loss(counts, start, design), lowest)
     slopes = found[:-1] / spreads
     return slopes.tolist(), float(start + found[-1] - slopes @ means)
 

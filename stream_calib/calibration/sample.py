@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_calib.calibration.checks import LARGEST
-from stream_calib.columns import Floats, Ints
+from stream_calib.columns import Bools, Floats, Ints
 from stream_calib.errors import StreamCalibError
 
 END_ROUNDING = 2 * float(np.finfo(np.float32).eps)
@@ -23,6 +23,24 @@ class DataError(StreamCalibError, ValueError):
     """The scores, labels or weights cannot serve. The text names the cause."""
 
 
+class Unlearnable(DataError):
+    """The rows are sound, but too few or too alike to learn from."""
+
+
+class Counts(NamedTuple):
+    """The weight of each label in each row, in units of one independent observation."""
+
+    positives: Floats
+    negatives: Floats
+
+    @classmethod
+    def of(cls, labels: Floats, weights: Floats, customers: Ints | None = None) -> Self:
+        weights = weights / weights.max()
+        residuals = labels - np.average(labels, weights=weights)
+        weights *= _information_per_weight(residuals, weights, customers)
+        return cls(weights * labels, weights * (1 - labels))
+
+
 @dataclass(frozen=True)
 class Sample:
     """A binary model's distinct scores, ascending, with the weight of each label at each."""
@@ -30,10 +48,16 @@ class Sample:
     scores: Floats
     positives: Floats
     negatives: Floats
-    """Together they sum to the number of unweighted rows that would tell as much."""
+    """Together they sum to the number of independent, unweighted rows that would tell as much."""
 
     @classmethod
-    def of(cls, scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None) -> Self:
+    def of(
+        cls,
+        scores: ArrayLike,
+        labels: ArrayLike,
+        weights: ArrayLike | None = None,
+        customers: ArrayLike | None = None,
+    ) -> Self:
         score, label = as_scores(scores), as_labels(labels)
         weight = as_weights(weights, len(label))
         if score.shape != label.shape:
@@ -42,14 +66,13 @@ class Sample:
                 "give one score, that of the positive class, for each label"
             )
         counted = weight > 0
-        score, label, weight = score[counted], label[counted], weight[counted] / weight.max()
-        weight *= _information_per_weight(label - np.average(label, weights=weight), weight)
-        distinct, place = np.unique(score, return_inverse=True)
-        return cls(
-            distinct,
-            np.bincount(place, weight * label).astype(np.float64),
-            np.bincount(place, weight * (1 - label)).astype(np.float64),
-        )
+        counts = Counts.of(label[counted], weight[counted], _numbered(customers, counted))
+        distinct, place = np.unique(score[counted], return_inverse=True)
+        return cls(distinct, *(np.bincount(place, each).astype(np.float64) for each in counts))
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(self.positives, self.negatives)
 
     @property
     def weights(self) -> Floats:
@@ -97,7 +120,7 @@ class ClassSample:
     scores: Floats
     labels: Ints
     weights: Floats
-    """They sum to the number of unweighted rows that would tell as much."""
+    """They sum to the number of independent, unweighted rows that would tell as much."""
 
     @classmethod
     def of(
@@ -106,6 +129,7 @@ class ClassSample:
         scores: ArrayLike,
         labels: ArrayLike,
         weights: ArrayLike | None = None,
+        customers: ArrayLike | None = None,
     ) -> Self:
         matrix, named = as_class_scores(scores), np.asarray(labels).astype(str)
         if matrix.shape != (len(named), len(set(classes))) or len(classes) != matrix.shape[1]:
@@ -123,7 +147,8 @@ class ClassSample:
             tuple(names.tolist()),
             matrix[counted][:, order],
             np.searchsorted(names, named[counted]).astype(np.int64),
-            weight * _information_per_weight(np.ones(len(weight)), weight),
+            weight
+            * _information_per_weight(np.ones(len(weight)), weight, _numbered(customers, counted)),
         )
 
     @property
@@ -207,7 +232,29 @@ def _half_least(distances: Floats) -> float:
     return max(float(distances.min(where=distances > 0, initial=0.5)) / 2, _SMALLEST)
 
 
-def _information_per_weight(residuals: Floats, weights: Floats) -> float:
-    """The inverse of the design effect: a negative that stands for five was still seen once."""
-    squares = weights * residuals**2
-    return float(squares.sum() / (squares @ weights)) if squares @ weights > 0 else 1.0
+def _numbered(customers: ArrayLike | None, counted: Bools) -> Ints | None:
+    if customers is None:
+        return None
+    if np.shape(customers) != counted.shape:
+        raise DataError(f"there are {np.size(customers):,} customers for {len(counted):,} labels")
+    ids = np.asarray(customers)[counted]
+    return np.unique(ids.astype(str) if ids.dtype == object else ids, return_inverse=True)[1]
+
+
+def _information_per_weight(residuals: Floats, weights: Floats, customers: Ints | None) -> float:
+    """The inverse of the design effect.
+
+    A negative that stands for five was still seen once, and so was a customer with five rows
+    whose labels always agree.
+    """
+    variance = sum_of_squares(weights * residuals, customers)
+    return float(weights @ residuals**2 / variance) if variance > 0 else 1.0
+
+
+def sum_of_squares(errors: Floats, customers: Ints | None) -> float:
+    """The variance of a sum of errors, where those of one customer may come together.
+
+    Few customers could understate it, so that of independent rows is its floor.
+    """
+    by_customer = errors if customers is None else np.bincount(customers, errors)
+    return float(max(by_customer @ by_customer, errors @ errors))

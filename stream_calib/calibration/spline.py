@@ -10,8 +10,8 @@ import numpy as np
 from stream_calib.calibration import checks
 from stream_calib.calibration.base import Fitted, KnotCalibrator, Stack
 from stream_calib.calibration.knots import Curves
-from stream_calib.calibration.logistic import DEFAULT_CLAMP, log_odds, sigmoid
-from stream_calib.calibration.regression import fit_logistic
+from stream_calib.calibration.logistic import DEFAULT_CLAMP, log_odds
+from stream_calib.calibration.regression import fit_logistic, sigmoid
 from stream_calib.calibration.sample import Sample
 from stream_calib.columns import Floats, Ints
 

@@ -9,8 +9,9 @@ import numpy as np
 from stream_calib.calibration import checks
 from stream_calib.calibration.base import ClassCalibrator
 from stream_calib.calibration.logistic import DEFAULT_CLAMP, SLOPE_NOT_POSITIVE
-from stream_calib.calibration.regression import minimise
-from stream_calib.calibration.sample import ClassSample, DataError
+from stream_calib.calibration.regression import Objective, minimise
+from stream_calib.calibration.sample import ClassSample, DataError, Unlearnable
+from stream_calib.calibration.shrinkage import Widths, shrunk
 from stream_calib.columns import Floats
 
 _SEPARATED_LOSS = 1e-6
@@ -47,38 +48,65 @@ class Temperature(ClassCalibrator):
 
     @classmethod
     def fit(cls, sample: ClassSample) -> Self:
-        from scipy.special import log_softmax
-
-        shares = sample.weights / sample.weights.sum()
-        observed = np.bincount(sample.labels, shares, minlength=len(sample.classes))
-        if not observed.all():
-            raise DataError(
-                f"no row has the class {sample.classes[observed.argmin()]!r} as its label, so "
-                "its offset cannot be learnt. Use more rows"
-            )
-        if (sample.scores == sample.scores[0]).all():
-            raise DataError("the scores are constant: every row has the same. Check the model")
-        logs = np.log(np.maximum(sample.scores, sample.clamp))
-        means = shares @ logs
-        spread = np.sqrt(shares @ ((logs - means) ** 2).mean(axis=1))
-        logs = (logs - means) / spread
-        true_class = (np.arange(len(logs)), sample.labels)
-
-        def loss_and_gradient(parameters: Floats) -> tuple[float, Floats]:
-            fitted = log_softmax(parameters[0] * logs + parameters[1:], axis=1)
-            errors = np.exp(fitted)
-            errors[true_class] -= 1
-            gradient = np.append(shares @ (errors * logs).sum(axis=1), shares @ errors)
-            return -shares @ fitted[true_class], gradient
-
-        found = minimise(loss_and_gradient, [0, *[-np.inf] * len(sample.classes)])
-        if found[0] <= 0:
-            raise DataError(SLOPE_NOT_POSITIVE)
-        if loss_and_gradient(found)[0] < _SEPARATED_LOSS:
+        logs, means = _centred_logs(sample)
+        objective = _softmax_loss(sample, 0, logs)
+        found = minimise(objective, np.append(0, np.full(len(means), -np.inf)))
+        if objective(found)[0] < _SEPARATED_LOSS * sample.weights.sum():
             raise DataError(
                 "perfect separation: the scores tell every row's class, so the temperature would "
                 "be 0. Use more rows, and none that the model was trained on"
             )
-        offsets = found[1:] - found[0] / spread * means
+        return cls._of(found[0], found[1:] - found[0] * means, sample)
+
+    @classmethod
+    def fit_near(cls, sample: ClassSample, shifts: Floats, widths: Widths) -> tuple[Self, float]:
+        """Fit with a penalty around these offsets; also return the effective parameters."""
+        logs, means = _centred_logs(sample)
+        objective = _softmax_loss(sample, logs + means + shifts, logs)
+        lowest = np.append(-1, np.full(len(means), -np.inf))
+        moved, free = shrunk(objective, widths.of(1, len(means)), lowest)
+        return cls._of(1 + moved[0], shifts + moved[1:] - moved[0] * means, sample), free
+
+    @classmethod
+    def _of(cls, slope: float, offsets: Floats, sample: ClassSample) -> Self:
+        if slope <= 0:
+            raise DataError(SLOPE_NOT_POSITIVE)
         by_class = dict(zip(sample.classes, offsets - offsets.mean(), strict=True))
-        return cls(spread / found[0], by_class, sample.clamp)
+        return cls(1 / slope, by_class, sample.clamp)
+
+
+def _centred_logs(sample: ClassSample) -> tuple[Floats, Floats]:
+    """Return the scores' logarithms less their means, and those means."""
+    observed = np.bincount(sample.labels, minlength=len(sample.classes))
+    if not observed.all():
+        raise Unlearnable(
+            f"no row has the class {sample.classes[observed.argmin()]!r} as its label, so "
+            "its offset cannot be learnt. Use more rows"
+        )
+    if (sample.scores == sample.scores[0]).all():
+        raise Unlearnable("the scores are constant: every row has the same. Check the model")
+    logs = np.log(np.maximum(sample.scores, sample.clamp))
+    means = np.average(logs, axis=0, weights=sample.weights)
+    return logs - means, means
+
+
+def _softmax_loss(sample: ClassSample, base: Floats | float, logs: Floats) -> Objective:
+    """The summed log-loss, by a slope on `logs` and then an offset for each class."""
+    from scipy.special import log_softmax
+
+    weights, true_class = sample.weights, (np.arange(len(logs)), sample.labels)
+
+    def objective(parameters: Floats) -> tuple[float, Floats, Floats]:
+        log_fitted = log_softmax(base + parameters[0] * logs + parameters[1:], axis=1)
+        fitted = np.exp(log_fitted)
+        weighted = weights[:, None] * fitted
+        apart = logs - (fitted * logs).sum(axis=1, keepdims=True)
+        expected = weighted.sum(axis=0)
+        observed = np.bincount(sample.labels, weights, len(expected))
+        gradient = np.append(-weights @ apart[true_class], expected - observed)
+        hessian = np.diag(np.append((weighted * apart**2).sum(), expected))
+        hessian[1:, 1:] -= weighted.T @ fitted
+        hessian[0, 1:] = hessian[1:, 0] = (weighted * apart).sum(axis=0)
+        return -weights @ log_fitted[true_class], gradient, hessian
+
+    return objective

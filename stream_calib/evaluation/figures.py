@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_calib.calibration.logistic import log_odds, sigmoid
-from stream_calib.calibration.regression import fit_logistic
+from stream_calib.calibration.logistic import log_odds
+from stream_calib.calibration.regression import fit_logistic, sigmoid
 from stream_calib.calibration.sample import DataError, Sample
 from stream_calib.columns import Floats, Ints
 from stream_calib.evaluation.bins import (

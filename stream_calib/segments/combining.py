@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stream_calib.calibration.logistic import sigmoid
+from stream_calib.calibration.regression import sigmoid
 from stream_calib.columns import Bools, Floats, Ints
 from stream_calib.registry.entries import Segment
 

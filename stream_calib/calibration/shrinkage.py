@@ -1,0 +1,113 @@
+"""Penalised regression: a fit that leaves what was believed only as far as the labels demand.
+
+Its parameters are departures from the belief: one of level, on the log-odds, and one for each
+slope. Each has a normal prior around 0. That prior is sometimes much wider, which makes its tails
+heavy, so that a belief that is plainly wrong gives way after few labels.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_calib.calibration.regression import Objective, logistic_loss, minimise, sigmoid
+from stream_calib.calibration.sample import Counts
+from stream_calib.columns import Floats
+
+_TAIL_FACTORS = np.array([1.0, 3.0, 10.0])
+_LOG_TAIL_SHARES = np.log([0.9, 0.08, 0.02])
+_WIDTH_FACTORS = 2 ** np.linspace(-2, 2, 9)
+_WIDTH_DOUBT = 0.5
+"""The standard deviation of a width's logarithm, before any labels are seen."""
+
+
+class Widths(NamedTuple):
+    """How far the truth usually lies from a belief, as standard deviations."""
+
+    level: float
+    slope: float
+
+    def of(self, slopes: int, levels: int = 1) -> Floats:
+        return np.repeat([self.slope, self.level], [slopes, levels])
+
+
+class Departure(NamedTuple):
+    slopes: Floats
+    offset: float
+    free_parameters: float
+    """The effective number: near 0 where the penalty decides, and all of them where labels do."""
+
+
+class Belief:
+    """Believed log-odds beside their labels, and the features whose slopes may change."""
+
+    def __init__(self, counts: Counts, log_odds: Floats, features: Sequence[Floats]) -> None:
+        # A slope turns about the point where the labels tell most, so it leaves the level alone.
+        believed = sigmoid(log_odds)
+        telling = (counts.positives + counts.negatives) * (believed * (1 - believed) + 1e-12)
+        matrix = np.reshape(features, (-1, len(log_odds)))
+        self._pivots = matrix @ telling / telling.sum()
+        design = np.vstack([matrix - self._pivots[:, None], np.ones(len(log_odds))])
+        self.objective = logistic_loss(counts, log_odds, design)
+        self.size = len(design)
+
+    def departure(self, widths: Widths, lowest_slope: float = -np.inf) -> Departure:
+        lowest = np.append(np.full(self.size - 1, lowest_slope), -np.inf)
+        found, free = shrunk(self.objective, widths.of(self.size - 1), lowest)
+        return Departure(found[:-1], float(found[-1] - found[:-1] @ self._pivots), free)
+
+
+def shrunk(objective: Objective, widths: Floats, lowest: Floats) -> tuple[Floats, float]:
+    """Return the parameters and their effective number, each averaged over the tails."""
+    fits, free, log_evidence = [], [], []
+    for factor in _TAIL_FACTORS:
+        precision = np.diag((factor * widths) ** -2.0)
+        penalised = _penalised(objective, precision)
+        found = minimise(penalised, lowest)
+        loss, _, hessian = penalised(found)
+        fits.append(found)
+        free.append(len(found) - np.trace(np.linalg.solve(hessian, precision)))
+        log_evidence.append(-loss - _occam_penalty(hessian, precision))
+    log_shares = log_evidence + _LOG_TAIL_SHARES
+    shares = np.exp(log_shares - np.logaddexp.reduce(log_shares))
+    return np.maximum(shares @ fits, lowest), float(shares @ free)
+
+
+def learn_widths(beliefs: Sequence[Belief], usual: Widths) -> Widths:
+    """The widths that best explain how far off many alike beliefs are (empirical Bayes)."""
+    if len(beliefs) < 2:
+        return usual
+    size = beliefs[0].size
+    _, gradients, hessians = map(
+        np.array, zip(*(each.objective(np.zeros(size)) for each in beliefs), strict=True)
+    )
+
+    def log_evidence(widths: Floats) -> Floats:
+        precision = np.diag(widths**-2.0)
+        steps = np.linalg.solve(hessians + precision, gradients[..., None])[..., 0]
+        gain: Floats = (steps * gradients).sum(axis=1) / 2
+        return gain - _occam_penalty(hessians + precision, precision)
+
+    def log_posterior(widths: Widths) -> float:
+        tails = np.array([log_evidence(each * widths.of(size - 1)) for each in _TAIL_FACTORS])
+        surprise = np.sum((np.log(np.divide(widths, usual)) / _WIDTH_DOUBT) ** 2) / 2
+        return float(np.logaddexp.reduce(tails + _LOG_TAIL_SHARES[:, None]).sum() - surprise)
+
+    grid = product(usual.level * _WIDTH_FACTORS, usual.slope * _WIDTH_FACTORS)
+    return max((Widths(*each) for each in grid), key=log_posterior)
+
+
+def _penalised(objective: Objective, precision: Floats) -> Objective:
+    def penalised(parameters: Floats) -> tuple[float, Floats, Floats]:
+        loss, gradient, hessian = objective(parameters)
+        pull = precision @ parameters
+        return loss + float(pull @ parameters) / 2, gradient + pull, hessian + precision
+
+    return penalised
+
+
+def _occam_penalty(hessian: Floats, precision: Floats) -> Floats:
+    """What Laplace's approximation charges a wide prior for the room that it does not use."""
+    charge: Floats = (np.linalg.slogdet(hessian)[1] - np.linalg.slogdet(precision)[1]) / 2
+    return charge

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         fit_classes,
     )
     from stream_calib.errors import StreamCalibError
+    from stream_calib.frames import Report, combine, fit_segments, fit_table, label, report
     from stream_calib.notebook import calibrate, entry, open_registry, publish
     from stream_calib.registry.entries import Calibration, Segment
     from stream_calib.registry.log import Registry
@@ -47,7 +48,7 @@ else:
         return list(__all__)
 
 
-_HOMES = ("errors", "calibration", "notebook")
+_HOMES = ("errors", "calibration", "notebook", "frames")
 __all__ = [
     "Beta",
     "Calibration",
@@ -62,15 +63,21 @@ __all__ = [
     "Platt",
     "Prior",
     "Registry",
+    "Report",
     "Segment",
     "Spline",
     "StreamCalibError",
     "Temperature",
     "Version",
     "calibrate",
+    "combine",
     "entry",
     "fit",
     "fit_classes",
+    "fit_segments",
+    "fit_table",
+    "label",
     "open_registry",
     "publish",
+    "report",
 ]

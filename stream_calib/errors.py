@@ -16,6 +16,12 @@ class UsageError(StreamCalibError):
     exit_status = 2
 
 
+class CheckFailed(StreamCalibError):
+    """A check that the user asked for said no."""
+
+    exit_status = 3
+
+
 class Unavailable(StreamCalibError):
     """A service is out of reach for now. A worker waits and tries again; a command stops."""
 

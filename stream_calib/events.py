@@ -48,6 +48,15 @@ class Outcomes(Columns):
 
 
 @dataclass(frozen=True)
+class Revenue(Columns):
+    origin: Ints
+    segment: Texts
+    customer_id: Texts
+    event_time: Ints
+    revenue: Floats
+
+
+@dataclass(frozen=True)
 class CalibratedScores(Columns):
     customer_id: Texts
     model: Texts

@@ -1,6 +1,8 @@
 """Fitting, applying and publishing, on arrays or the columns of a data frame."""
 
+import tomllib
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from numpy.typing import ArrayLike
 from stream_calib.calibration import Calibrator, ClassCalibrator, DataError, Fit
 from stream_calib.calibration.sample import as_class_scores, as_scores
 from stream_calib.columns import Floats, Texts
-from stream_calib.evaluation.grouping import Series, by_series
+from stream_calib.evaluation.grouping import SeriesKey, by_series
 from stream_calib.registry.entries import Calibration, Segment
 from stream_calib.registry.folder_store import FolderStore
 from stream_calib.registry.log import Registry
@@ -43,22 +45,26 @@ def entry(
 ) -> Calibration:
     """Name the scores that a calibrator serves. It is checked as an entry in a file is."""
     chosen = calibrator.calibrator if isinstance(calibrator, Fit) else calibrator
+    prior = calibrator.kept_prior if isinstance(calibrator, Fit) else None
     heading: dict[str, object] = {"model": model, "model_version": model_version, "target": target}
     heading |= {"threshold": threshold, "status": status}
     plain = {key: _plain(value) for key, value in heading.items()}
-    return Calibration.from_dict(plain | chosen.parameters())
+    return replace(Calibration.from_dict(plain | chosen.parameters()), prior=prior)
 
 
 def publish(
     registry: Registry | str | PathLike[str],
-    *entries: Calibration | Segment | Mapping[str, Any],
+    *entries: Calibration | Segment | Mapping[str, Any] | Any,
     message: str = "",
 ) -> Version:
-    """Add or replace entries as one new version. A mapping is spelt as an entry in TOML is."""
+    """Add or replace entries as one new version.
+
+    A mapping is spelt as an entry in TOML is. A frame is one from `fit_table` or `fit_segments`.
+    """
     if not isinstance(registry, Registry):
         with open_registry(registry) as opened:
             return publish(opened, *entries, message=message)
-    checked = [_checked(each) for each in entries]
+    checked = [_checked(each) for given in entries for each in _unframed(given)]
     calibrations = [each for each in checked if isinstance(each, Calibration)]
     segments = [each for each in checked if isinstance(each, Segment)]
     return registry.publish(calibrations, segments, message=message).after
@@ -92,12 +98,20 @@ def calibrate(
     return probabilities
 
 
-def _calibrator(version: Version, series: Series) -> Calibrator | ClassCalibrator:
+def _calibrator(version: Version, series: SeriesKey) -> Calibrator | ClassCalibrator:
     found = version.calibration_for(*series)
     if found is None or found.status == "retired":
         lack = "no calibration" if found is None else "retired the calibration"
         raise DataError(f"registry version {version.number} has {lack} for {series}")
     return found.calibrator
+
+
+def _unframed(given: Any) -> list[Calibration | Segment | Mapping[str, Any]]:
+    if isinstance(given, Calibration | Segment | Mapping):
+        return [given]
+    # Targets that keep one general prior each name it, and a row that was not fitted names none.
+    blocks = dict.fromkeys(text for text in given["entry"] if isinstance(text, str))
+    return [each for kind in tomllib.loads("".join(blocks)).values() for each in kind]
 
 
 def _checked(given: Calibration | Segment | Mapping[str, Any]) -> Calibration | Segment:

@@ -213,10 +213,13 @@ def load_settings(path: Path = DEFAULT_FILE) -> Settings:
     return settings
 
 
+def has_settings(path: Path) -> bool:
+    """Whether a file or the environment gives any."""
+    return path.exists() or path != DEFAULT_FILE or "STREAM_CALIB_NAME" in os.environ
+
+
 def optional_settings(path: Path) -> Settings | None:
-    """For a command that can do without: None where neither a file nor the environment has any."""
-    given = path.exists() or path != DEFAULT_FILE or "STREAM_CALIB_NAME" in os.environ
-    return load_settings(path) if given else None
+    return load_settings(path) if has_settings(path) else None
 
 
 def load_function(key: str, name: str) -> Callable[..., Any]:

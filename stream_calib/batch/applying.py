@@ -11,8 +11,9 @@ from typing import Any
 from stream_calib.batch.job import Job
 from stream_calib.errors import StreamCalibError, UsageError
 from stream_calib.events import CalibratedScores, Rejection, SegmentScores
+from stream_calib.files.chunks import Chunk
 from stream_calib.files.options import ReadOptions
-from stream_calib.files.reading import Chunk, read_scores, read_suppressions
+from stream_calib.files.reading import read_scores, read_suppressions
 from stream_calib.files.writing import TableWriter
 
 _RAW_FIELDS = ("customer_id", "model", "model_version", "target", "score", "event_time")

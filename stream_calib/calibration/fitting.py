@@ -46,7 +46,11 @@ class Fit(Generic[Kind]):
     classes: tuple[str, ...] = ()
     """Of a multi-class model, in the order of the columns that it takes and gives."""
     prior: Prior | ClassPrior | None = None
-    """The one that was given, which an entry of this fit keeps."""
+
+    @property
+    def kept_prior(self) -> Prior | ClassPrior | None:
+        """What its entry keeps for the next fit: the prior, unless that was chosen itself."""
+        return None if self.calibrator is self.prior else self.prior
 
     @property
     def method(self) -> str:
@@ -155,7 +159,9 @@ def _unpenalised(kind: type[Fitted], sample: Sample) -> tuple[Calibrator, float]
     return fitted, fitted.free_parameters
 
 
-def check_method(method: str, choices: Sequence[str]) -> None:
+def check_method(
+    method: str, choices: Sequence[str] = (*BINARY_CHOICES, Temperature.method)
+) -> None:
     if method not in choices:
         raise UsageError(
             f"The method must be one of {', '.join(choices)}, not {method!r}."

@@ -14,6 +14,7 @@ from stream_calib.errors import StreamCalibError
 END_ROUNDING = 2 * float(np.finfo(np.float32).eps)
 """How far float32 rounding may carry a score past 0 or 1."""
 _CLASS_SUM_ROUNDING = 1e-3
+_IMAGINED_CUSTOMERS = 10
 _UNUSED_CLAMP = 1e-6
 _SMALLEST = float(np.finfo(np.float64).smallest_subnormal)
 _LABEL_WORDS = {"0": 0, "0.0": 0, "false": 0, "no": 0, "1": 1, "1.0": 1, "true": 1, "yes": 1}
@@ -36,8 +37,9 @@ class Counts(NamedTuple):
     @classmethod
     def of(cls, labels: Floats, weights: Floats, customers: Ints | None = None) -> Self:
         weights = weights / weights.max()
-        residuals = labels - np.average(labels, weights=weights)
-        weights *= _information_per_weight(residuals, weights, customers)
+        weights *= _information_per_weight(labels - np.average(labels, weights=weights), weights)
+        if customers is not None:
+            weights /= _repetition(labels, weights, customers)
         return cls(weights * labels, weights * (1 - labels))
 
 
@@ -143,12 +145,17 @@ class ClassSample:
         weight = as_weights(weights, len(named))
         counted = weight > 0
         weight = weight[counted] / weight.max()
+        weight *= _information_per_weight(np.ones(len(weight)), weight)
+        label = np.searchsorted(names, named[counted]).astype(np.int64)
+        if (numbers := _numbered(customers, counted)) is not None:
+            # The commonest class against the rest shows how far a customer's labels agree.
+            commonest = (label == np.bincount(label).argmax()).astype(np.float64)
+            weight /= _repetition(commonest, weight, numbers)
         return cls(
             tuple(names.tolist()),
             matrix[counted][:, order],
-            np.searchsorted(names, named[counted]).astype(np.int64),
-            weight
-            * _information_per_weight(np.ones(len(weight)), weight, _numbered(customers, counted)),
+            label,
+            weight,
         )
 
     @property
@@ -161,11 +168,15 @@ class ClassSample:
 
 
 def log_loss(probabilities: Floats, positives: Floats, negatives: Floats) -> float:
-    """The mean log-loss. A certainty that proves wrong costs 36, as in scikit-learn."""
+    total = row_losses(probabilities, positives, negatives).sum()
+    return float(total / (positives.sum() + negatives.sum()))
+
+
+def row_losses(probabilities: Floats, positives: Floats, negatives: Floats) -> Floats:
+    """A certainty that proves wrong costs 36, as in scikit-learn."""
     least = np.finfo(np.float64).eps
     kept = np.clip(probabilities, least, 1 - least)
-    total = positives @ np.log(kept) + negatives @ np.log1p(-kept)
-    return float(-total / (positives.sum() + negatives.sum()))
+    return -(positives * np.log(kept) + negatives * np.log1p(-kept))
 
 
 def as_scores(scores: ArrayLike) -> Floats:
@@ -241,14 +252,23 @@ def _numbered(customers: ArrayLike | None, counted: Bools) -> Ints | None:
     return np.unique(ids.astype(str) if ids.dtype == object else ids, return_inverse=True)[1]
 
 
-def _information_per_weight(residuals: Floats, weights: Floats, customers: Ints | None) -> float:
-    """The inverse of the design effect.
+def _information_per_weight(residuals: Floats, weights: Floats) -> float:
+    """The inverse of the design effect: a negative that stands for five was still seen once."""
+    squares = weights * residuals**2
+    return float(squares.sum() / (squares @ weights)) if squares @ weights > 0 else 1.0
 
-    A negative that stands for five was still seen once, and so was a customer with five rows
-    whose labels always agree.
+
+def _repetition(labels: Floats, weights: Floats, customers: Ints) -> float:
+    """How many of one customer's rows tell as much as one independent row.
+
+    The customers of the rarer class show how far their labels agree. A few say little of that,
+    so some more are imagined whose labels always do.
     """
-    variance = sum_of_squares(weights * residuals, customers)
-    return float(weights @ residuals**2 / variance) if variance > 0 else 1.0
+    errors = weights * (labels - np.average(labels, weights=weights))
+    telling = min(len(np.unique(customers[labels == each])) for each in (0, 1))
+    seen = sum_of_squares(errors, customers) / (errors @ errors) if errors.any() else 1
+    size = sum_of_squares(weights, customers) / (weights @ weights)
+    return float(np.average([seen, size], weights=[telling, _IMAGINED_CUSTOMERS]))
 
 
 def sum_of_squares(errors: Floats, customers: Ints | None) -> float:

@@ -1,44 +1,114 @@
-"""The files and the registry version that `label`, `report`, `fit` and `segment compare` read."""
+"""The options and the inputs that the analysis commands share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stream_calib.cli.file_options import option_pairs
+from stream_calib.cli.options import parse_span, parse_time
 from stream_calib.cli.printing import note, progress_bar
 from stream_calib.errors import UsageError
 from stream_calib.files.options import ReadOptions
 
 if TYPE_CHECKING:
+    from stream_calib.evaluation.cohorts import Cohort
+    from stream_calib.events import Revenue
     from stream_calib.history.files import HistoryFile
+    from stream_calib.history.labelling import Labeller
 
 LabelledFile = Annotated[Path, typer.Argument(metavar="FILE", help="Scores with a `label`.")]
+TomlOut = Annotated[Path, typer.Option("--out", metavar="FILE", help="The TOML file to write.")]
+Sample = Annotated[
+    float, typer.Option(metavar="SHARE", help="Read only this share of customers, always the same.")
+]
+Representative = Annotated[
+    bool,
+    typer.Option("--representative", help="The rows are not down-sampled, though they look it."),
+]
+RevenueFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--revenue",
+        metavar="FILE",
+        help="Rows of segment, customer_id, event_time, revenue. Each is a segment's conversion.",
+    ),
+]
+RevenueColumns = Annotated[
+    list[str] | None, typer.Option(metavar="OURS=THEIRS", help="As --column, for --revenue.")
+]
+OutcomesFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="What happened; by default, the [[outcomes]] topics."),
+]
+OutcomesColumns = Annotated[
+    list[str] | None, typer.Option(metavar="OURS=THEIRS", help="As --column, for --outcomes.")
+]
+Until = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TIME", help="How far the outcomes are complete; by default, to the newest."
+    ),
+]
 
 
-@contextmanager
-def history_file(path: Path, options: ReadOptions) -> Iterator["HistoryFile"]:
-    from stream_calib.history.files import HistoryFile
+@dataclass(frozen=True)
+class Inputs:
+    """Reads a command's files and topics, all for one cohort of customers."""
 
-    with progress_bar(f"Reading {path.name}") as progress:
-        yield HistoryFile(path, options, progress, note)
+    options: ReadOptions
+    config: Path
+    cohort: "Cohort"
 
+    @classmethod
+    def of(cls, options: ReadOptions, config: Path, sample: float = 1) -> "Inputs":
+        from stream_calib.evaluation.cohorts import Cohort
 
-@contextmanager
-def second_file(
-    path: Path, options: ReadOptions, option: str, columns: list[str] | None
-) -> Iterator["HistoryFile"]:
-    """--column and --constant speak of the scores; this file's columns have their own `option`."""
-    own = replace(options, columns=option_pairs(option, columns), constants={})
-    try:
-        with history_file(path, own) as file:
-            yield file
-    except UsageError as error:
-        text = str(error).replace("--column", option).partition(", or give every row")[0]
-        raise UsageError(text.removesuffix(".") + ".") from None
+        return cls(options, config, Cohort(sample))
+
+    @contextmanager
+    def scores_file(self, path: Path) -> Iterator["HistoryFile"]:
+        from stream_calib.history.files import HistoryFile
+
+        with progress_bar(f"Reading {path.name}") as progress:
+            yield HistoryFile(path, self.options, progress, note, self.cohort)
+
+    def revenue(self, path: Path, columns: list[str] | None) -> "Revenue":
+        with self._second_file(path, "--revenue-column", columns) as file:
+            return file.revenue()
+
+    def labeller(
+        self, outcomes: Path | None, columns: list[str] | None, window: str, until: str | None
+    ) -> "Labeller":
+        from stream_calib.history.labelling import Labeller
+
+        span = parse_span("--window", window)
+        end = None if until is None else parse_time("--until", until)
+        if outcomes:
+            with self._second_file(outcomes, "--outcomes-column", columns) as file:
+                feeds = [file.outcomes()]
+        else:
+            from stream_calib.history.topics import outcome_feeds
+            from stream_calib.settings import load_settings
+
+            feeds = list(outcome_feeds(load_settings(self.config), self.cohort, note))
+        return Labeller(feeds, span, end, note)
+
+    @contextmanager
+    def _second_file(
+        self, path: Path, option: str, columns: list[str] | None
+    ) -> Iterator["HistoryFile"]:
+        """--column and --constant speak of the scores; this file's columns have `option`."""
+        own = replace(self.options, columns=option_pairs(option, columns), constants={})
+        try:
+            with replace(self, options=own).scores_file(path) as file:
+                yield file
+        except UsageError as error:
+            text = str(error).replace("--column", option).partition(", or give every row")[0]
+            raise UsageError(text.removesuffix(".") + ".") from None
 
 
 def refuse_to_overwrite(out: Path, *inputs: Path | None) -> None:

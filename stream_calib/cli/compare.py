@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_calib.cli.analysis_inputs import history_file, second_file
+from stream_calib.cli.analysis_inputs import Inputs, RevenueColumns, Sample
 from stream_calib.cli.file_options import with_read_options
 from stream_calib.cli.options import (
     DEFAULT_CONFIG,
@@ -43,9 +43,8 @@ def compare(
         bool, typer.Option("--by-segment", help="Also print each segment's own figures.")
     ] = False,
     as_json: AsJson = False,
-    revenue_column: Annotated[
-        list[str] | None, typer.Option(metavar="OURS=THEIRS", help="As --column, for --revenue.")
-    ] = None,
+    sample: Sample = 1,
+    revenue_column: RevenueColumns = None,
     registry: RegistryLocation = None,
     registry_version_number: RegistryVersion = None,
     config: Config = DEFAULT_CONFIG,
@@ -58,18 +57,16 @@ def compare(
     if not all(0 < percent <= 100 for percent in top or ()):
         raise UsageError("--top is a percentage above 0, up to 100. For 5%, write 5.")
     version = registry_version(config, registry, registry_version_number)
-    if not version.segments:
-        raise UsageError(f"Registry version {version.number} has no segments. Publish some first.")
-    with second_file(revenue, options, "--revenue-column", revenue_column) as history:
-        sales = history.revenue()
-    with history_file(file, options) as history:
+    segments, files = version.named_segments(), Inputs.of(options, config, sample)
+    sales = files.revenue(revenue, revenue_column)
+    with files.scores_file(file) as history:
         scores = history.scores()
 
     applied = apply_version(version, scores)
     for series, problem in applied.problems.items():
         note(f"Left out {series}: {problem}.")
-    comparison = compare_rankings(version.segments, scores, applied, sales, top or _PERCENTS)
-    for segment in version.segments:
+    comparison = compare_rankings(segments, scores, applied, sales, top or _PERCENTS)
+    for segment in segments:
         if comparison is None or segment.name not in comparison.segments:
             inputs = " and ".join(
                 " / ".join(filter(None, (each.model, each.target))) for each in segment.inputs

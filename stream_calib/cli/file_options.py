@@ -47,6 +47,17 @@ def option_pairs(option: str, texts: list[str] | None) -> dict[str, str]:
     return pairs
 
 
+def option_words(options: ReadOptions) -> list[str]:
+    """The command line that gives these options."""
+    words = []
+    for name, value in vars(options).items():
+        if isinstance(value, dict):
+            words += [w for k, v in value.items() for w in (f"--{name[:-1]}", f"{k}={v}")]
+        elif value:
+            words += [f"--{name.replace('_', '-')}", value]
+    return words
+
+
 def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
     """Show a command's `options: ReadOptions` parameter as --column, --encoding and the rest.
 

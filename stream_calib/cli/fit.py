@@ -1,22 +1,29 @@
 """`fit`: from labelled scores to registry entries."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_calib.cli.analysis_inputs import LabelledFile, history_file, refuse_to_overwrite
+from stream_calib.cli.analysis_inputs import (
+    Inputs,
+    LabelledFile,
+    Representative,
+    Sample,
+    TomlOut,
+    refuse_to_overwrite,
+)
 from stream_calib.cli.file_options import with_read_options
 from stream_calib.cli.options import DEFAULT_CONFIG, Config
 from stream_calib.cli.printing import note, print_table
-from stream_calib.cli.registry_access import registry_version
+from stream_calib.cli.registry_access import command_line, registry_version
 from stream_calib.errors import StreamCalibError, UsageError
 from stream_calib.files.extras import require_analysis
 from stream_calib.files.options import ReadOptions
 
 if TYPE_CHECKING:
     from stream_calib.evaluation.proposals import Proposal
-    from stream_calib.registry.versions import Version
 
 _NUMBERS = ("rows", "positives", "raw log-loss", "fitted")
 
@@ -25,14 +32,9 @@ _NUMBERS = ("rows", "positives", "raw log-loss", "fitted")
 def fit(
     *,
     file: LabelledFile,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The TOML file to write.")],
+    out: TomlOut,
     method: Annotated[
-        str,
-        typer.Option(
-            metavar="NAME",
-            help="auto, prior, intercept, platt, beta, spline or isotonic; "
-            "for several classes, auto, prior or temperature.",
-        ),
+        str, typer.Option(metavar="NAME", help="auto, or one method, such as platt or isotonic.")
     ] = "auto",
     priors: Annotated[
         Path | None,
@@ -44,78 +46,56 @@ def fit(
             metavar="LOCATION", help="Take priors from this registry, and keep its thresholds."
         ),
     ] = None,
+    sample: Sample = 1,
+    representative: Representative = False,
     config: Config = DEFAULT_CONFIG,
     options: ReadOptions,
 ) -> None:
     """Fit a calibration for each model, version and target. Nothing is published."""
     require_analysis("Fitting")
-    from stream_calib.calibration.fitting import BINARY_CHOICES, CLASS_CHOICES, check_method
-    from stream_calib.evaluation.proposals import Advice, Proposal, propose
+    from stream_calib.calibration.fitting import check_method
+    from stream_calib.evaluation.proposals import Advice, Proposal, propose, with_priors
+    from stream_calib.files.entries import read_entries, write_entries
+    from stream_calib.registry.versions import Version
 
-    check_method(method, list(dict.fromkeys(BINARY_CHOICES + CLASS_CHOICES)))
+    check_method(method)
     if method == "prior" and not (priors or registry):
         raise UsageError("--method prior needs the models' rates. Give them with --priors FILE.")
     refuse_to_overwrite(out, file, priors)
-    known = _known_entries(priors, registry, config, options)
-    with history_file(file, options) as history:
+    known = registry_version(config, registry, None) if registry else Version(0)
+    if priors:
+        rates = read_entries([priors], replace(options, columns={}, constants={}))
+        known = with_priors(known, rates.calibrations)
+    with Inputs.of(options, config, sample).scores_file(file) as history:
         labelled = history.labelled()
 
-    proposals, refused = [], 0
-    for result in propose(labelled, method, known):
+    proposals, remarks, refused = [], {}, 0
+    for result in propose(labelled, method, known, representative):
         if isinstance(result, Proposal):
             proposals.append(result)
+            remarks[result.entry] = (
+                f"{result.fit.method}, on {result.rows:,} rows: {result.fit.reason}"
+            )
         elif isinstance(result, Advice):
             note(f"Note on {result.series}: {result.text}.")
         else:
             refused += 1
-            note(f"Not fitted, {result.series}: {result.cause}.")
+            stays = " It keeps its prior." if result.kept else ""
+            note(f"Not fitted, {result.series}: {result.cause}.{stays}")
+            if result.kept:
+                remarks.setdefault(result.kept, "the prior, as the labels teach nothing")
     if not proposals:
         raise StreamCalibError(f"No model could be fitted, so {out} was not written.")
-    _write(proposals, out)
+    write_entries(remarks, out)
     print_table(
         ("model", "version", "target", "method", *_NUMBERS, "why"),
         map(_row, proposals),
         right=_NUMBERS,
     )
+    publish = command_line(["registry", "publish", out], config, registry)
     note(
-        f"Fitted {len(proposals):,} of {len(proposals) + refused:,}. "
-        f"To put them to use: stream-calib registry publish {out}"
+        f"Fitted {len(proposals):,} of {len(proposals) + refused:,}. To put them to use: {publish}"
     )
-
-
-def _known_entries(
-    priors: Path | None, registry: str | None, config: Path, options: ReadOptions
-) -> "Version":
-    """The registry's calibrations, with the rates of the priors laid over them."""
-    from dataclasses import replace
-
-    from stream_calib.files.entries import read_entries
-    from stream_calib.registry.versions import Version
-
-    published = registry_version(config, registry, None) if registry else Version(0)
-    known = dict(published.calibrations_by_key)
-    if priors:
-        for entry in read_entries(
-            [priors], replace(options, columns={}, constants={})
-        ).calibrations:
-            if (before := published.calibration_for(*entry.key)) and entry.threshold is None:
-                entry = replace(entry, threshold=before.raw_threshold, status=before.status)
-            known[entry.key] = entry
-    return Version(0, tuple(known.values()))
-
-
-def _write(proposals: "list[Proposal]", out: Path) -> None:
-    from stream_calib.files.entries import as_toml
-    from stream_calib.files.writing import atomic_output
-    from stream_calib.registry.versions import Version
-
-    blocks = [
-        f"# {each.fit.method}, on {each.rows:,} rows: {each.fit.reason}\n"
-        + as_toml(Version(0, (each.entry,)))
-        for each in proposals
-    ]
-    with atomic_output(out) as draft:
-        draft.write_text("\n".join(blocks), encoding="utf-8")
 
 
 def _row(proposal: "Proposal") -> tuple[str | None, ...]:

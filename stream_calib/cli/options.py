@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from stream_calib.errors import UsageError
-from stream_calib.times import format_time, parse_iso
+from stream_calib.times import format_time, parse_duration, parse_iso
 
 DEFAULT_CONFIG = Path("stream-calib.toml")
 
@@ -29,6 +29,13 @@ RegistryVersion = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def parse_span(option: str, text: str) -> int:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise UsageError(f"{option}: {error}.") from None
 
 
 def parse_time(option: str, text: str) -> int:

@@ -1,5 +1,7 @@
 """Opens the registry that a command is to use."""
 
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,6 +32,13 @@ def open_for_command(config: Path, location: str | None) -> "Registry":
     return open_registry(settings.registry_location, settings.kafka)
 
 
+def command_line(words: Sequence[object], config: Path, location: str | None) -> str:
+    """A command to suggest, for the same settings and registry."""
+    own = [] if config == DEFAULT_CONFIG else ["--config", config]
+    own += ["--registry", location] if location else []
+    return shlex.join(map(str, ["stream-calib", *words, *own]))
+
+
 def settings_for_command(config: Path, location: str | None) -> "Settings":
     """The settings, with the registry that --registry names in place of their own."""
     from stream_calib.settings import load_settings
@@ -48,10 +57,4 @@ def registry_version(config: Path, location: str | None, number: int | None) -> 
     with open_for_command(config, location) as registry:
         if number is None and location is None:
             number = load_settings(config).registry.version
-        version = registry.in_force(number)
-        if not version.number:
-            raise UsageError(
-                f"The registry {registry.location} is empty. Check its location, "
-                "or fill it with `stream-calib registry publish`."
-            )
-        return version
+        return registry.required(number)

@@ -1,12 +1,20 @@
 """`report`: how well the probabilities match what happened."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_calib.cli.analysis_inputs import LabelledFile, history_file, refuse_to_overwrite
-from stream_calib.cli.file_options import with_read_options
+from stream_calib.cli.analysis_inputs import (
+    Inputs,
+    LabelledFile,
+    RevenueColumns,
+    RevenueFile,
+    Sample,
+    refuse_to_overwrite,
+)
+from stream_calib.cli.file_options import option_words, with_read_options
 from stream_calib.cli.options import (
     DEFAULT_CONFIG,
     AsJson,
@@ -14,17 +22,16 @@ from stream_calib.cli.options import (
     RegistryLocation,
     RegistryVersion,
 )
-from stream_calib.cli.printing import note, print_table
-from stream_calib.cli.registry_access import registry_version
-from stream_calib.errors import StreamCalibError, UsageError
+from stream_calib.cli.printing import note, print_table, printable
+from stream_calib.cli.registry_access import command_line, registry_version
+from stream_calib.errors import CheckFailed, StreamCalibError, UsageError
 from stream_calib.files.extras import require_analysis
 from stream_calib.files.options import ReadOptions
 
 if TYPE_CHECKING:
     from stream_calib.evaluation.assessment import Assessment
-
-DRIFT_STATUS = 3
-JSON_FORMAT = 1
+    from stream_calib.registry.versions import Version
+    from stream_calib.reports.problems import Remedies
 
 
 @with_read_options
@@ -36,81 +43,129 @@ def report(
         float | None,
         typer.Option(
             metavar="SHARE",
-            help="Exit with 3 if a model's observed ÷ expected is surely outside 1 ± this.",
+            help="Exit with 3 if an entry's observed ÷ expected is surely outside 1 ± this.",
         ),
     ] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Also judge each value of this column by itself."),
+    ] = None,
+    revenue: RevenueFile = None,
+    sample: Sample = 1,
     as_json: AsJson = False,
+    revenue_column: RevenueColumns = None,
     registry: RegistryLocation = None,
     registry_version_number: RegistryVersion = None,
     config: Config = DEFAULT_CONFIG,
     options: ReadOptions,
 ) -> None:
-    """Write a page of verdicts, reliability curves and figures, raw beside calibrated.
+    """Write a page that judges each model and segment, with what is wrong and how to mend it.
 
     The registry calibrates the scores. If none is named, the file's own probabilities are
-    judged where it has them; and with no settings file either, the raw scores alone.
+    judged where it has them; and with no settings either, the raw scores alone.
     """
     require_analysis("A report")
-    import numpy as np
-
     from stream_calib.evaluation.assessment import DEFAULT_TOLERANCE, assess
     from stream_calib.files.writing import atomic_output
-    from stream_calib.reports.page import render_report
+    from stream_calib.reports.page import render_report, report_json
+    from stream_calib.settings import has_settings
 
     if max_drift is not None and not 0 <= max_drift < 1:
         raise UsageError("--max-drift is a share from 0 to below 1. For 10%, write 0.1.")
-    refuse_to_overwrite(out, file)
-    with history_file(file, options) as history:
-        labelled = history.labelled()
-    if not labelled.weight.any():
-        raise StreamCalibError(f"Every row of {file} has the weight 0.")
+    refuse_to_overwrite(out, file, revenue)
+    inputs = Inputs.of(options, config, sample)
+    sales = inputs.revenue(revenue, revenue_column) if revenue else None
+    with inputs.scores_file(file) as history:
+        labelled = history.labelled(by)
 
-    version = None
-    is_raw = np.isnan(labelled.probability).all()
-    has_settings = config != DEFAULT_CONFIG or config.exists()
-    if registry or registry_version_number or (is_raw and (has_settings or max_drift is not None)):
+    version = segments_of = None
+    needs_version = labelled.is_raw and (has_settings(config) or max_drift is not None or revenue)
+    if registry or registry_version_number or needs_version:
         version = registry_version(config, registry, registry_version_number)
-    elif is_raw:
+    elif labelled.is_raw:
         note("Judging the raw scores alone. To see them calibrated too, name a --registry.")
-    assessment = assess(labelled, version, DEFAULT_TOLERANCE if max_drift is None else max_drift)
-    for model in assessment.models:
-        if model.problem:
-            note(f"Not judged, {model.series}: {model.problem}.")
+    elif has_settings(config) or revenue:
+        segments_of = _version_for_segments(config)
+    assessment = assess(
+        labelled,
+        version,
+        DEFAULT_TOLERANCE if max_drift is None else max_drift,
+        segments_of=segments_of,
+        revenue=sales,
+        by=(by, history.column(by, labelled)) if by else None,
+        cohort=inputs.cohort,
+    )
+    for entry in assessment.entries:
+        if entry.problem:
+            note(f"Not judged, {entry}: {entry.problem}.")
     if assessment.totals is None:
         raise StreamCalibError(f"No model could be judged, so {out} was not written.")
 
+    remedies = _remedies(file, revenue, revenue_column, sample, options, config, registry)
     with atomic_output(out) as draft:
-        draft.write_text(render_report(assessment, file.name), encoding="utf-8", errors="replace")
-    (_print_json if as_json else _print_verdicts)(assessment)
+        page = render_report(assessment, file.name, remedies)
+        draft.write_text(page, encoding="utf-8", errors="replace")
+    if as_json:
+        print(json.dumps(report_json(assessment)))
+    else:
+        _print_verdicts(assessment, remedies)
     note(f"Wrote {out}.")
     if max_drift is not None and assessment.drifted:
-        for model in assessment.drifted:
-            note(f"Drift: {model.series}")
-        raise typer.Exit(DRIFT_STATUS)
+        for entry in assessment.drifted:
+            note(f"Drift: {entry}")
+        raise typer.Exit(CheckFailed.exit_status)
 
 
-def _print_json(assessment: "Assessment") -> None:
-    import json
+def _version_for_segments(config: Path) -> "Version | None":
+    """The models of a worker's output can be judged with no registry in reach."""
+    try:
+        return registry_version(config, None, None)
+    except StreamCalibError as error:
+        note(f"Segments are not judged. {error}")
+        return None
 
-    import msgspec
 
-    figures = {"format": JSON_FORMAT, "drift": bool(assessment.drifted)}
-    print(json.dumps(figures | msgspec.to_builtins(assessment)))
+def _remedies(
+    file: Path,
+    revenue: Path | None,
+    revenue_column: list[str] | None,
+    sample: float,
+    options: ReadOptions,
+    config: Path,
+    registry: str | None,
+) -> "Remedies":
+    """Commands that read the same rows in the same way."""
+    from stream_calib.reports.problems import Remedies
 
-
-def _print_verdicts(assessment: "Assessment") -> None:
-    from stream_calib.reports import wording
-
-    print_table(
-        ("model", "version", "target", "verdict", "observed ÷ expected", "finding"),
-        (
-            (
-                *model.series,
-                wording.verdict_name(model.verdict, assessment.is_calibrated),
-                wording.ratio(model),
-                wording.finding(model),
-            )
-            for model in assessment.models
+    rows = [file, *option_words(options), *(["--sample", sample] if sample < 1 else [])]
+    sales = ["--revenue", revenue] if revenue else []
+    sales += [word for pair in revenue_column or () for word in ("--revenue-column", pair)]
+    return Remedies(
+        fit=command_line(["fit", *rows, "--out", "fit.toml"], config, registry),
+        refit=command_line(["refit", *rows, *sales, "--out", "refit.toml"], config, registry),
+        segment_fit=command_line(
+            ["segment", "fit", *rows, *sales, "--out", "fitted-segments.toml"], config, registry
         ),
-        title=wording.headline(assessment),
     )
+
+
+def _print_verdicts(assessment: "Assessment", remedies: "Remedies") -> None:
+    from stream_calib.evaluation.judging import Judgement
+    from stream_calib.reports import wording
+    from stream_calib.reports.problems import problems
+
+    def cells(entry: Judgement) -> tuple[str, ...]:
+        verdict = wording.verdict_name(entry, assessment.is_calibrated)
+        return verdict, wording.ratio(entry), wording.finding(entry)
+
+    typer.secho(wording.headline(assessment), bold=True)
+    for each in problems(assessment, remedies):
+        lines = f"{each.what} {each.cost}", f"  {each.advice}", f"  {each.command}"
+        print("", *filter(str.strip, map(printable, lines)), sep="\n")
+    print()
+    judged = ("verdict", "observed ÷ expected", "finding")
+    if assessment.segments:
+        print_table(("segment", *judged), ((s.segment, *cells(s)) for s in assessment.segments))
+        print()
+    rows = ((*model.series, *cells(model)) for model in assessment.models)
+    print_table(("model", "version", "target", *judged), rows)

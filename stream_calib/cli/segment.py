@@ -12,6 +12,7 @@ from stream_calib.cli.compare import compare
 from stream_calib.cli.options import DEFAULT_CONFIG, AsJson, Config, RegistryLocation, parse_time
 from stream_calib.cli.printing import note, print_table
 from stream_calib.cli.registry_access import settings_for_command
+from stream_calib.cli.segment_fit import fit
 from stream_calib.times import wall_clock
 
 app = typer.Typer(help="Audiences: their sizes, members and worth.", no_args_is_help=True)
@@ -83,3 +84,4 @@ def export(
 
 
 app.command()(compare)
+app.command()(fit)

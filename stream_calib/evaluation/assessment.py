@@ -1,61 +1,66 @@
 """Everything that a report says, as numbers."""
 
-import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from stream_calib.calibration import DataError
-from stream_calib.calibration.sample import as_scores, as_weights
-from stream_calib.columns import Floats, Ints
-from stream_calib.evaluation.calibrating import apply_version
+from stream_calib.columns import Ints, Texts
+from stream_calib.evaluation.calibrating import Applied, apply_version
+from stream_calib.evaluation.cohorts import EVERYONE, Cohort
 from stream_calib.evaluation.decisions import (
     Decisions,
     decisions_of_entry,
     decisions_of_output,
     without_class_thresholds,
 )
-from stream_calib.evaluation.drift import Interval, ratio_interval
-from stream_calib.evaluation.figures import Figures, figures
-from stream_calib.evaluation.grouping import Series, by_series, codes
-from stream_calib.evaluation.scores import LabelledScores
-from stream_calib.evaluation.verdicts import Verdict, verdict
+from stream_calib.evaluation.grouping import SeriesKey, by_series
+from stream_calib.evaluation.joining import SegmentJoin
+from stream_calib.evaluation.judging import Judge, Judgement
+from stream_calib.evaluation.parts import Split
+from stream_calib.evaluation.scores import LabelledScores, customer_numbers
+from stream_calib.evaluation.verdicts import Verdict
+from stream_calib.events import Revenue
+from stream_calib.registry.entries import Segment
 from stream_calib.registry.versions import Version
 
 DEFAULT_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True)
-class ModelAssessment:
+class ModelAssessment(Judgement):
     model: str
     model_version: str
     target: str | None
-    rows: int
-    verdict: Verdict = Verdict.NOT_JUDGED
-    problem: str | None = None
-    """Why it is not judged."""
     method: str | None = None
-    weight: float = 0.0
-    positives: float = 0.0
-    """By weight."""
-    interval: Interval | None = None
-    """Of observed ÷ expected, for the calibrated scores, or the raw where there are none."""
-    raw: Figures | None = None
-    calibrated: Figures | None = None
     decisions: Decisions | None = None
 
     @property
-    def series(self) -> Series:
-        return Series(self.model, self.model_version, self.target)
+    def series(self) -> SeriesKey:
+        return SeriesKey(self.model, self.model_version, self.target)
 
-    @property
-    def judged(self) -> Figures | None:
-        return (self.calibrated or self.raw) if self.interval else None
+    def __str__(self) -> str:
+        return str(self.series)
+
+
+@dataclass(frozen=True)
+class SegmentAssessment(Judgement):
+    """Over every customer whom the segment combines, member or not."""
+
+    segment: str
+    combine: str
+    value: float | None
+    observed: float | None = None
+    expected: float | None = None
+
+    def __str__(self) -> str:
+        return f"segment {self.segment}"
 
 
 @dataclass(frozen=True)
 class Totals:
-    """Over the models that are judged."""
+    """Over the models, or the segments, that are judged."""
 
     rows: int
     weight: float
@@ -77,45 +82,60 @@ class Assessment:
     period: tuple[int, int] | None
     totals: Totals | None
     models: list[ModelAssessment]
-    """Worst first."""
+    """Worst first, as are the segments."""
+    segments: list[SegmentAssessment]
+    segment_totals: Totals | None
+    segments_version: int | None
+    by_revenue: bool
+    by_column: str | None
+    cohort: str | None
+    """In words, where not every customer was read."""
 
     @property
-    def drifted(self) -> list[ModelAssessment]:
-        return [each for each in self.models if each.verdict is Verdict.DRIFT]
+    def entries(self) -> list[Judgement]:
+        return [*self.models, *self.segments]
+
+    @property
+    def drifted(self) -> list[Judgement]:
+        off = (Verdict.DRIFT, Verdict.DRIFT_IN_PART)
+        return [each for each in self.entries if each.verdict in off]
 
 
 def assess(
-    labelled: LabelledScores, version: Version | None, tolerance: float = DEFAULT_TOLERANCE
+    labelled: LabelledScores,
+    version: Version | None,
+    tolerance: float = DEFAULT_TOLERANCE,
+    *,
+    segments_of: Version | None = None,
+    revenue: Revenue | None = None,
+    by: tuple[str, Texts] | None = None,
+    cohort: Cohort = EVERYONE,
 ) -> Assessment:
-    """Judge the scores as `version` calibrates them; else by their own probabilities, or raw."""
-    labelled = labelled.take(labelled.weight > 0)
+    """Judge the scores as `version` calibrates them; else by their own probabilities, or raw.
+
+    The segments are those of `version` or, without it, of `segments_of`.
+    """
+    counted = labelled.weight > 0
+    labelled = labelled if counted.all() else labelled.take(counted)
     applied = apply_version(version, labelled) if version else None
     if applied:
         labelled = replace(labelled, probability=applied.probability)
     else:
         labelled = without_class_thresholds(labelled)
-    is_calibrated = applied is not None or not np.isnan(labelled.probability).all()
+    is_calibrated = applied is not None or not labelled.is_raw
+    segments_of = version or segments_of or Version(0)
     every = list(by_series(labelled.model, labelled.model_version, labelled.target))
-    models = []
-    for series, members in every:
-        rows = labelled.take(members)
-        try:
-            model = _raw_only(series, rows)
-            if applied and series in applied.problems:
-                model = replace(model, problem=applied.problems[series])
-            elif is_calibrated and np.isnan(rows.probability).any():
-                model = replace(model, problem="some of its rows have no probability")
-            else:
-                model = _judged(model, rows, is_calibrated, tolerance, len(every))
-        except DataError as error:
-            model = ModelAssessment(*series, rows=len(rows), problem=str(error))
-        entry = version.calibration_for(*series) if version else None
-        if model.calibrated and applied and entry:
-            decisions = decisions_of_entry(rows, applied.positive[members], entry)
-            model = replace(model, method=entry.calibrator.method, decisions=decisions)
-        elif model.calibrated:
-            model = replace(model, decisions=decisions_of_output(rows))
-        models.append(model)
+    judge = Judge(
+        tolerance,
+        len(every) + len(segments_of.segments),
+        Split.by_time(labelled.event_time),
+        Split.by_value(by[0], by[1][counted]) if by else None,
+    )
+    models = [_model(judge, *each, labelled, is_calibrated, version, applied) for each in every]
+    segments: list[SegmentAssessment] = []
+    if segments_of.segments:
+        join = SegmentJoin(labelled, applied or apply_version(segments_of, labelled), revenue)
+        segments += _segments(judge, segments_of.segments, join)
     times = labelled.event_time
     return Assessment(
         tolerance=tolerance,
@@ -125,42 +145,63 @@ def assess(
         is_clustered=bool((labelled.customer_id != b"").any()),
         period=(int(times.min()), int(times.max())) if times.any() else None,
         totals=_totals(models),
-        models=sorted(models, key=_worst_first),
+        models=sorted(models, key=Judgement.worst_first),
+        segments=sorted(segments, key=Judgement.worst_first),
+        segment_totals=_totals(segments),
+        segments_version=segments_of.number or None,
+        by_revenue=revenue is not None,
+        by_column=by[0] if by else None,
+        cohort=None if cohort == EVERYONE else str(cohort),
     )
 
 
-def _columns(predicted: Floats, rows: LabelledScores) -> tuple[Floats, Floats, Floats, Ints]:
-    """A row without a customer is a customer of its own."""
-    alone = np.where(rows.customer_id == b"", np.arange(len(rows)), -1)
-    labels, weights = rows.label.astype(np.float64), as_weights(rows.weight, len(rows))
-    return as_scores(predicted), labels, weights, codes(rows.customer_id, alone)
-
-
-def _raw_only(series: Series, rows: LabelledScores) -> ModelAssessment:
-    return ModelAssessment(
-        *series,
-        rows=len(rows),
-        raw=figures(*_columns(rows.score, rows)),
-        weight=float(rows.weight.sum()),
-        positives=float(rows.weight @ rows.label),
-    )
-
-
-def _judged(
-    model: ModelAssessment, rows: LabelledScores, is_calibrated: bool, tolerance: float, models: int
+def _model(
+    judge: Judge,
+    series: SeriesKey,
+    members: Ints,
+    labelled: LabelledScores,
+    is_calibrated: bool,
+    version: Version | None,
+    applied: Applied | None,
 ) -> ModelAssessment:
-    columns = _columns(rows.probability if is_calibrated else rows.score, rows)
-    judged, interval = figures(*columns), ratio_interval(*columns, models)
-    return replace(
-        model,
-        calibrated=judged if is_calibrated else None,
-        interval=interval,
-        verdict=verdict(judged, interval, tolerance, models),
-    )
+    rows, unjudged = labelled.take(members), ModelAssessment(*series, rows=len(members))
+    truth = rows.label.astype(np.float64), rows.weight, customer_numbers(rows)
+    try:
+        model = judge.with_raw(unjudged, rows.score, *truth)
+        if applied and series in applied.problems:
+            return replace(model, problem=applied.problems[series])
+        if not is_calibrated:
+            return replace(judge.with_verdict(model, members, rows.score, *truth), calibrated=None)
+        if np.isnan(rows.probability).any():
+            return replace(model, problem="some of its rows have no probability")
+        model = judge.with_verdict(model, members, rows.probability, *truth)
+    except DataError as error:
+        return replace(unjudged, problem=str(error))
+    if applied and version and (entry := version.calibration_for(*series)):
+        decisions = decisions_of_entry(rows, applied.positive[members], entry)
+        return replace(model, method=entry.calibrator.method, decisions=decisions)
+    return replace(model, decisions=decisions_of_output(rows))
 
 
-def _totals(models: list[ModelAssessment]) -> Totals | None:
-    parts = [(each, each.raw, each.judged) for each in models if each.raw and each.judged]
+def _segments(
+    judge: Judge, segments: Sequence[Segment], join: SegmentJoin
+) -> Iterator[SegmentAssessment]:
+    for segment in segments:
+        found = SegmentAssessment(segment.name, segment.combine, segment.value)
+        try:
+            rows = join.labelled_rows(segment)
+            truth = rows.label, rows.weight, rows.customer
+            found = judge.with_raw(found, rows.raw_score, *truth)
+            found = judge.with_verdict(found, rows.newest, rows.probability, *truth)
+        except DataError as error:
+            yield replace(found, problem=str(error))
+        else:
+            expected = float(rows.weight @ rows.probability)
+            yield replace(found, observed=found.positives, expected=expected)
+
+
+def _totals(entries: Sequence[Judgement]) -> Totals | None:
+    parts = [(each, each.raw, each.judged) for each in entries if each.raw and each.judged]
     if not parts:
         return None
     weight = sum(each.weight for each, _, _ in parts)
@@ -173,8 +214,3 @@ def _totals(models: list[ModelAssessment]) -> Totals | None:
         raw_log_loss=sum(each.weight * raw.log_loss for each, raw, _ in parts) / weight,
         log_loss=sum(each.weight * judged.log_loss for each, _, judged in parts) / weight,
     )
-
-
-def _worst_first(model: ModelAssessment) -> tuple[int, float]:
-    ratio = model.judged.observed_over_expected if model.judged else 1.0
-    return list(Verdict).index(model.verdict), -abs(math.log(ratio)) if ratio else -math.inf

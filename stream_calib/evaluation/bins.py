@@ -1,9 +1,11 @@
 """The tables behind a reliability curve and a histogram."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from stream_calib.calibration.sample import sum_of_squares
 from stream_calib.columns import Floats, Ints
 
 BINS = 10
@@ -22,7 +24,7 @@ class Bin:
     observed: float
     low: float
     high: float
-    """With `low`, the 95% Wilson interval of `observed`."""
+    """With `low`, the 95% Wilson interval of `observed`, allowing for repeated customers."""
 
 
 @dataclass(frozen=True)
@@ -31,23 +33,26 @@ class Histogram:
     shares: list[float]
 
 
-def equal_width_bins(predicted: Floats, labels: Floats, weights: Floats) -> list[Bin]:
+def equal_width_bins(
+    predicted: Floats, labels: Floats, weights: Floats, customers: Ints | None = None
+) -> list[Bin]:
     """The classic ten, from 0 to 1. Empty ones are left out."""
     place = np.minimum(predicted * BINS, BINS - 1).astype(np.int64)
     return [
-        _bin(number / BINS, (number + 1) / BINS, predicted[rows], labels[rows], weights[rows])
-        for number, rows in _members(place)
+        replace(each, start=number / BINS, end=(number + 1) / BINS)
+        for number, each in _bins(place, predicted, labels, weights, customers)
     ]
 
 
-def equal_count_bins(predicted: Floats, labels: Floats, weights: Floats) -> list[Bin]:
+def equal_count_bins(
+    predicted: Floats, labels: Floats, weights: Floats, customers: Ints | None = None
+) -> list[Bin]:
     """Up to ten of about equal weight. Equal scores share a bin, so ties make fewer."""
     distinct = np.unique(predicted, return_inverse=True)[1]
     weight = np.bincount(distinct, weights)
     middle = (np.cumsum(weight) - weight / 2) / weight.sum()
     place = np.minimum(middle * BINS, BINS - 1).astype(np.int64)[distinct]
-    parts = [(predicted[rows], labels[rows], weights[rows]) for _, rows in _members(place)]
-    return [_bin(part[0].min(), part[0].max(), *part) for part in parts]
+    return [each for _, each in _bins(place, predicted, labels, weights, customers)]
 
 
 def histogram(predicted: Floats, weights: Floats, *, log: bool) -> Histogram:
@@ -69,25 +74,29 @@ def wilson(share: float, rows: float) -> tuple[float, float]:
     return min(max(middle - reach, 0.0), share), max(min(middle + reach, 1.0), share)
 
 
-def _members(place: Ints) -> list[tuple[int, Ints]]:
-    filled = np.flatnonzero(np.bincount(place)).tolist()
-    return [(number, np.flatnonzero(place == number)) for number in filled]
+def _bins(
+    place: Ints, predicted: Floats, labels: Floats, weights: Floats, customers: Ints | None
+) -> Iterator[tuple[int, Bin]]:
+    for number in np.flatnonzero(np.bincount(place)).tolist():
+        rows = np.flatnonzero(place == number)
+        own = None if customers is None else customers[rows]
+        yield number, _bin(predicted[rows], labels[rows], weights[rows], own)
 
 
-def _bin(start: float, end: float, predicted: Floats, labels: Floats, weights: Floats) -> Bin:
+def _bin(predicted: Floats, labels: Floats, weights: Floats, customers: Ints | None) -> Bin:
     shares = weights / weights.sum()
     observed = float(np.average(labels, weights=weights))
-    # Weighted rows count as the number of plain ones that would give the same variance.
+    # The rows count as the number of plain, independent ones that would give the same variance.
     if 0 < observed < 1:
-        rows = observed * (1 - observed) / np.sum((shares * (labels - observed)) ** 2)
+        rows = observed * (1 - observed) / sum_of_squares(shares * (labels - observed), customers)
     else:
-        rows = 1 / np.sum(shares**2)
+        rows = 1 / sum_of_squares(shares, customers)
     return Bin(
-        float(start),
-        float(end),
+        float(predicted.min()),
+        float(predicted.max()),
         len(labels),
         float(weights.sum()),
         float(np.average(predicted, weights=weights)),
         observed,
-        *wilson(observed, float(rows)),
+        *wilson(observed, rows),
     )

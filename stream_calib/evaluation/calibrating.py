@@ -7,7 +7,7 @@ import numpy as np
 from stream_calib.calibration import ClassCalibrator, DataError
 from stream_calib.calibration.sample import as_class_scores, as_scores
 from stream_calib.columns import Bools, Floats, Ints
-from stream_calib.evaluation.grouping import Series, by_series
+from stream_calib.evaluation.grouping import SeriesKey, by_series
 from stream_calib.evaluation.scores import class_events
 from stream_calib.events import Scores
 from stream_calib.registry.entries import Calibration
@@ -21,13 +21,13 @@ class Applied:
     probability: Floats
     positive: Bools
     live: Bools
-    problems: dict[Series, str]
+    problems: dict[SeriesKey, str]
 
 
 def apply_version(version: Version, scores: Scores) -> Applied:
     none = np.zeros(len(scores), dtype=np.bool_)
     applied = Applied(np.full(len(scores), np.nan), none, none.copy(), {})
-    served: dict[Calibration, dict[Series, Ints]] = {}
+    served: dict[Calibration, dict[SeriesKey, Ints]] = {}
     for series, rows in by_series(scores.model, scores.model_version, scores.target):
         if entry := version.calibration_for(*series):
             served.setdefault(entry, {})[series] = rows

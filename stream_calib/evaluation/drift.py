@@ -18,6 +18,9 @@ class Interval(NamedTuple):
     def outside(self, low: float, high: float) -> bool:
         return self.high < low or self.low > high
 
+    def within(self, low: float, high: float) -> bool:
+        return low <= self.low and self.high <= high
+
 
 def ratio_interval(
     predicted: Floats, labels: Floats, weights: Floats, customers: Ints, models: int = 1

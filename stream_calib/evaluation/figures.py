@@ -46,7 +46,7 @@ def figures(predicted: Floats, labels: Floats, weights: Floats, customers: Ints)
     both_classes = sample.positives.any() and sample.negatives.any()
     loss = sample.log_loss(sample.scores)
     base_loss = sample.log_loss(np.full(len(sample.scores), observed / weights.sum()))
-    classic = equal_width_bins(predicted, labels, weights)
+    classic = equal_width_bins(predicted, labels, weights, customers)
     gaps = [each.weight * abs(each.observed - each.predicted) for each in classic]
     slope = _slope(sample, predicted, labels, weights, customers) if both_classes else None
     return Figures(
@@ -60,7 +60,7 @@ def figures(predicted: Floats, labels: Floats, weights: Floats, customers: Ints)
         ece=float(sum(gaps) / weights.sum()),
         auc=_auc(sample) if both_classes else None,
         equal_width_bins=classic,
-        equal_count_bins=equal_count_bins(predicted, labels, weights),
+        equal_count_bins=equal_count_bins(predicted, labels, weights, customers),
         histogram=histogram(predicted, weights, log=False),
         log_histogram=histogram(predicted, weights, log=True),
     )

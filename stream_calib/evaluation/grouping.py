@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stream_calib.columns import Ints, Texts
 
 
-class Series(NamedTuple):
+class SeriesKey(NamedTuple):
     """The scores that one calibration serves."""
 
     model: str
@@ -35,7 +35,9 @@ def groups(*columns: NDArray[Any]) -> list[Ints]:
     return np.split(np.argsort(code, kind="stable"), np.cumsum(np.bincount(code)))[:-1]
 
 
-def by_series(model: Texts, model_version: Texts, target: Texts) -> Iterator[tuple[Series, Ints]]:
+def by_series(
+    model: Texts, model_version: Texts, target: Texts
+) -> Iterator[tuple[SeriesKey, Ints]]:
     for rows in groups(model, model_version, target):
         names = [column[rows[0]].decode() for column in (model, model_version, target)]
-        yield Series(names[0], names[1], names[2] or None), rows
+        yield SeriesKey(names[0], names[1], names[2] or None), rows

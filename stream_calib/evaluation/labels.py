@@ -1,16 +1,20 @@
 """Labels scores by the outcomes that followed them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from stream_calib.columns import Bools, Ints
 from stream_calib.errors import StreamCalibError
+from stream_calib.evaluation.cohorts import Cohort
 from stream_calib.evaluation.grouping import by_series, codes
 from stream_calib.evaluation.scores import JudgedScores, LabelledScores
 from stream_calib.events import Outcomes, Scores
 from stream_calib.times import format_duration, format_time
+
+_MAX_FUTURE = 3_600_000
 
 
 @dataclass(frozen=True)
@@ -19,18 +23,42 @@ class Feed:
 
     name: str
     outcomes: Outcomes | None
-    max_future: int = 3_600_000
+    """The cohort's."""
+    max_future: int = _MAX_FUTURE
+    newest: int | None = None
+    """The time of the newest credible outcome of any customer."""
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        batches: Iterable[Outcomes],
+        cohort: Cohort,
+        now: int,
+        max_future: int = _MAX_FUTURE,
+    ) -> Self:
+        parts, ends = [], []
+        for batch in batches:
+            parts.append(batch.take(cohort.rows(batch.customer_id)))
+            ends += _newest(batch, now + max_future)
+        outcomes = Outcomes.concat(parts) if any(map(len, parts)) else None
+        return cls(name, outcomes, max_future, max(ends, default=None))
 
     def reach(self, now: int) -> int:
         """How far it has got. One outcome dated in the future must not close every window."""
-        times = self.outcomes.event_time if self.outcomes else np.zeros(0, dtype=np.int64)
-        credible = times[times <= now + self.max_future]
-        if not len(credible):
+        ends = _newest(self.outcomes, now + self.max_future) if self.outcomes else []
+        ends += [] if self.newest is None else [self.newest]
+        if not ends:
             raise StreamCalibError(
                 f"There is no outcome up to now in {self.name}, so no window is known to have "
                 "closed. If nothing really happened, say up to when with --until TIME."
             )
-        return int(credible.max())
+        return max(ends)
+
+
+def _newest(outcomes: Outcomes, latest: int) -> list[int]:
+    credible = outcomes.event_time[outcomes.event_time <= latest]
+    return [int(credible.max())] if len(credible) else []
 
 
 def label_closed(

@@ -4,31 +4,18 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Protocol
 
 import numpy as np
 
-from stream_calib.columns import Bools, Columns, Floats, Ints, Texts
+from stream_calib.columns import Columns, Floats, Ints
 from stream_calib.evaluation.bins import Z_95
 from stream_calib.evaluation.calibrating import Applied
 from stream_calib.evaluation.drift import Interval
-from stream_calib.evaluation.grouping import codes, groups
-from stream_calib.events import Scores
+from stream_calib.evaluation.grouping import codes
+from stream_calib.evaluation.joining import NO_ROWS, rows_by_segment, rows_that_count
+from stream_calib.events import Revenue, Scores
 from stream_calib.registry.entries import Segment
 from stream_calib.segments.combining import combine
-
-_NO_ROWS = np.zeros(0, dtype=np.int64)
-
-
-class Revenue(Protocol):
-    @property
-    def segment(self) -> Texts: ...
-    @property
-    def customer_id(self) -> Texts: ...
-    @property
-    def event_time(self) -> Ints: ...
-    @property
-    def revenue(self) -> Floats: ...
 
 
 @dataclass(frozen=True)
@@ -96,11 +83,11 @@ def _pools(
     snapshot = codes(np.concatenate([scores.event_time, revenue.event_time]))
     customers = int(customer.max()) + 1
     visit = snapshot * customers + customer
-    sales = {revenue.segment[rows[0]].decode(): rows for rows in groups(revenue.segment)}
-    held = _held(scores, visit[:count], applied.live)
+    sales = rows_by_segment(revenue)
+    held = rows_that_count(scores, visit[:count], applied.live)
     raw_scores = np.clip(scores.score, 0, 1)
     for segment in segments:
-        inputs = [held.get((each.model, each.target or ""), _NO_ROWS) for each in segment.inputs]
+        inputs = [held.get((each.model, each.target or ""), NO_ROWS) for each in segment.inputs]
         visits = np.unique(visit[np.concatenate(inputs)])
         if not len(visits):
             continue
@@ -117,7 +104,7 @@ def _pools(
             continue
         visits = visits[whole]
         own_snapshot, own_customer = np.divmod(visits, customers)
-        sold = sales.get(segment.name, _NO_ROWS)
+        sold = sales.get(segment.name, NO_ROWS)
         sold = sold[np.isin(visit[count:][sold], visits)]
         buyer = np.searchsorted(visits, visit[count:][sold])
         candidates = _Candidates(
@@ -130,17 +117,6 @@ def _pools(
             revenue_rows=np.bincount(buyer, minlength=len(visits)),
         )
         yield segment.name, candidates
-
-
-def _held(scores: Scores, visit: Ints, live: Bools) -> dict[tuple[str, str], Ints]:
-    """For each model and target, the row that counts in each visit, by the worker's rule."""
-    held = {}
-    for rows in groups(scores.model, scores.target):
-        name = scores.model[rows[0]].decode(), scores.target[rows[0]].decode()
-        rows = rows[live[rows]]
-        rows = rows[np.lexsort((scores.score[rows], scores.model_version[rows], visit[rows]))]
-        held[name] = rows[np.diff(visit[rows], append=-1) != 0]
-    return held
 
 
 def _spread(values: Floats, at: Ints, visits: Ints) -> Floats:

@@ -20,11 +20,21 @@ class JudgedScores(Scores):
     probability: Floats
     threshold: Floats
 
+    @property
+    def is_raw(self) -> bool:
+        return bool(np.isnan(self.probability).all())
+
 
 @dataclass(frozen=True)
 class LabelledScores(JudgedScores):
     label: Bools
     weight: Floats
+
+
+def customer_numbers(scores: Scores) -> Ints:
+    """A row without a customer is a customer of its own, unless it is a class of one event."""
+    event = np.where(scores.class_count > 0, scores.origin, -1 - np.arange(len(scores)))
+    return codes(scores.customer_id, np.where(scores.customer_id == b"", event, 0))
 
 
 def stray_scores(scores: Scores) -> Bools:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from stream_calib.errors import UsageError
 from stream_calib.events import Reason
 from stream_calib.files.blocks import NOT_TEXT, Block
 from stream_calib.files.dates import TimeReader
+from stream_calib.files.frames import Source
 from stream_calib.files.numbers import Ambiguous, NumberReader
 from stream_calib.files.options import ReadOptions
 
@@ -21,7 +21,7 @@ _AMOUNTS = ("revenue", "weight", "positive_weight")
 class CellReader:
     """Reads the columns of one file. What earlier blocks showed settles what later ones mean."""
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
+    def __init__(self, path: Source, options: ReadOptions) -> None:
         self._path = path
         self._options = options
         self._times = TimeReader(options)

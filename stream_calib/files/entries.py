@@ -11,9 +11,11 @@ import tomli_w
 from stream_calib.columns import strings
 from stream_calib.errors import UsageError
 from stream_calib.files.cells import CellReader
+from stream_calib.files.frames import Source
 from stream_calib.files.headers import FileLayout, Unreadable
 from stream_calib.files.options import DEFAULT_OPTIONS, ReadOptions
 from stream_calib.files.tables import read_table, reading
+from stream_calib.files.writing import atomic_output
 from stream_calib.registry.checks import MAX_CALIBRATIONS, MAX_SEGMENTS
 from stream_calib.registry.entries import Calibration, Segment, refuse_unknown_keys
 from stream_calib.registry.versions import Version
@@ -37,14 +39,17 @@ _Placed = Iterator[tuple[str, Calibration | Segment]]
 """Each entry, after the words that tell a person where it stands."""
 
 
-def read_entries(paths: Sequence[Path], options: ReadOptions = DEFAULT_OPTIONS) -> Version:
+def read_entries(paths: Sequence[Source], options: ReadOptions = DEFAULT_OPTIONS) -> Version:
     """Read every entry of the files. The first fault stops it: a publish is whole or nothing."""
     places: dict[str, str] = {}
     entries: list[Calibration | Segment] = []
     for path in paths:
         count = len(entries)
-        read = _from_toml if _is_toml(path) else _from_priors
-        for place, entry in read(path, options):
+        if isinstance(path, Path) and _is_toml(path):
+            placed = _from_toml(path, options)
+        else:
+            placed = _from_priors(path, options)
+        for place, entry in placed:
             if entry.label in places:
                 raise UsageError(
                     f"{place} repeats {entry.label}, of {places[entry.label]}. Keep one."
@@ -67,13 +72,27 @@ def read_entries(paths: Sequence[Path], options: ReadOptions = DEFAULT_OPTIONS) 
 
 
 def as_toml(version: Version) -> str:
-    """A block for each entry, with a line for each key, as a person would write them."""
-    blocks = []
-    for kind, entries in version.to_dict().items():
-        for entry in entries:
-            lines = "".join(f"{key} = {toml_value(value)}\n" for key, value in entry.items())
-            blocks.append(f"[[{kind}]]\n{lines}")
-    return "\n".join(blocks)
+    kinds = version.to_dict().items()
+    return "\n".join(_block(kind, entry) for kind, entries in kinds for entry in entries)
+
+
+def entry_toml(entry: Calibration | Segment) -> str:
+    return _block("segments" if isinstance(entry, Segment) else "calibrations", entry.to_dict())
+
+
+def _block(kind: str, entry: Mapping[str, Any]) -> str:
+    """A line for each key, as a person would write them."""
+    lines = "".join(f"{key} = {toml_value(value)}\n" for key, value in entry.items())
+    return f"[[{kind}]]\n{lines}"
+
+
+def write_entries(remarks: Mapping[Any, str], out: Path) -> None:
+    """Write each entry below its remark."""
+    blocks = [
+        f"# {' '.join(remark.split())}\n{entry_toml(each)}" for each, remark in remarks.items()
+    ]
+    with atomic_output(out) as draft:
+        draft.write_text("\n".join(blocks), encoding="utf-8")
 
 
 def toml_value(value: object) -> str:
@@ -120,7 +139,7 @@ def _from_toml(path: Path, options: ReadOptions) -> _Placed:
             yield _parsed(f"{path}, [[{kind}]] number {number}", kind, values)
 
 
-def _from_priors(path: Path, options: ReadOptions) -> _Placed:
+def _from_priors(path: Source, options: ReadOptions) -> _Placed:
     cells = CellReader(path, options)
     for block in read_table(path, _PRIORS, options):
         columns: dict[str, list[Any]] = {

@@ -1,7 +1,7 @@
 """Keeping text such as =1+1 as text in a spreadsheet, in a way that our reader can undo.
 
 A cell that a spreadsheet would run gets an apostrophe in front. So does one that already looks
-escaped, which makes the rule reversible. A negative whole number is a common id, and is left alone.
+escaped, which makes the rule reversible. A plain negative number is left alone.
 """
 
 import re
@@ -11,7 +11,9 @@ import numpy as np
 from stream_calib.columns import Texts
 from stream_calib.wire.buffers import byte_rows
 
-_NEEDS_ESCAPE = re.compile(rb"(?!-[0-9]+\Z)'*(?:[=+\-@\t\r\n]| +[=+\-@])")
+_NEEDS_ESCAPE = re.compile(
+    rb"(?!-[0-9]+(?:\.[0-9]+)?(?:e-?[0-9]+)?\Z)'*(?:[=+\-@\t\r\n]| +[=+\-@])"
+)
 FIRST_BYTES = b"'=+-@\t\r\n "
 
 

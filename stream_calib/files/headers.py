@@ -5,9 +5,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from stream_calib.errors import UsageError, did_you_mean
-from stream_calib.files.options import ReadOptions
+from stream_calib.files.options import COLUMN_NAMES, ReadOptions
 
 MAX_COLUMNS = 20_000
+OTHER = "+"
+"""Stands before the heading of a column that is only carried along, to make our name for it."""
 _SHOWN_HEADINGS = 15
 
 
@@ -27,6 +29,7 @@ class FileLayout:
     """Those of the above that hold a map, which CSV cannot."""
     names: tuple[str, ...] = ("customer_id", "model", "model_version", "target", "segment")
     """Those that hold a name, which a float or a boolean cannot stand for."""
+    keeps_others: bool = False
 
 
 def plain(heading: str) -> str:
@@ -41,7 +44,7 @@ class Headings:
         self.layout = layout
         self._options = options
         self.theirs = {
-            ours: options.columns.get(ours, ours)
+            ours: options.columns.get(ours, ours.removeprefix(OTHER))
             for ours in layout.required + layout.one_of + layout.optional
             if ours not in options.constants and (with_maps or ours not in layout.maps)
         }
@@ -66,6 +69,11 @@ class Headings:
                 )
             if matches:
                 places[ours] = (exact or matches)[0]
+        if self.layout.keeps_others:
+            taken = {"", *map(plain, (*self.theirs, *self._options.constants, "label"))}
+            for place in sorted(set(range(len(headings))).difference(places.values())):
+                if plains[place] not in taken:
+                    places.setdefault(OTHER + headings[place], place)
         return places
 
     def missing(self, found: Collection[str]) -> str | None:
@@ -78,11 +86,15 @@ class Headings:
     def refusal(self, headings: Sequence[str], found: Collection[str]) -> Unreadable:
         """Name the column that is `missing`, and the ways to give it."""
         ours = self.missing(found) or ""
-        used = {plain(self.theirs[name]) for name in found}
+        used = {plain(self.theirs[name]) for name in found if name in self.theirs}
         unused = [each[:60] for each in headings if plain(each) not in used]
         shown = ", ".join(repr(each[:60]) for each in headings[:_SHOWN_HEADINGS])
+        remedy = (
+            f" Name yours with --column {ours}=NAME, "
+            f"or give every row one value with --constant {ours}=VALUE."
+        )
         return Unreadable(
             f"it has no column {self.theirs[ours]!r}.{did_you_mean(self.theirs[ours], unused)} "
-            f"Its columns are {shown}{', …' * (len(headings) > _SHOWN_HEADINGS)}. Name yours with "
-            f"--column {ours}=NAME, or give every row one value with --constant {ours}=VALUE."
+            f"Its columns are {shown}{', …' * (len(headings) > _SHOWN_HEADINGS)}."
+            + (remedy if ours in COLUMN_NAMES else "")
         )

@@ -1,13 +1,13 @@
-"""Parquet, through PyArrow."""
+"""Parquet files and data frames, through PyArrow."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
 
 from stream_calib.files.blocks import Block
 from stream_calib.files.extras import require_analysis
-from stream_calib.files.headers import Headings, Unreadable
+from stream_calib.files.headers import OTHER, Headings, Unreadable
 from stream_calib.files.records import BLOCK_ROWS, block_of_columns, needed_paths
 
 _BLOCK_VALUES = 400_000
@@ -21,18 +21,41 @@ def read_parquet(file: IO[bytes], headings: Headings) -> Iterator[Block]:
 
     try:
         parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-        paths = needed_paths(tuple(parquet.schema_arrow.names), headings)
-        done = 0
-        needed = sorted({str(path[0]) for path in paths.values()})
         rows = _rows_per_block(parquet.metadata)
-        for batch in parquet.iter_batches(rows, columns=needed, use_threads=False):
-            columns = {name: _from_arrow(batch.column(name)) for name in needed}
-            block = block_of_columns(columns, paths, done + 1, len(batch), headings)
-            done += len(batch)
-            block.progress = done / parquet.metadata.num_rows
-            yield block
+        yield from _blocks(
+            parquet.schema_arrow,
+            lambda names: parquet.iter_batches(rows, columns=names, use_threads=False),
+            parquet.metadata.num_rows,
+            headings,
+        )
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         raise Unreadable(f"it cannot be read as Parquet: {error}. Export it again.") from None
+
+
+def read_arrow(table: Any, headings: Headings) -> Iterator[Block]:
+    return _blocks(
+        table.schema, lambda names: table.select(names).to_batches(BLOCK_ROWS), len(table), headings
+    )
+
+
+def _blocks(
+    schema: Any, batches: Callable[[list[str]], Iterable[Any]], rows: int, headings: Headings
+) -> Iterator[Block]:
+    paths = needed_paths(tuple(schema.names), headings)
+    # A nested column is not carried along, so it need not be read.
+    needed = {
+        str(path[0])
+        for ours, path in paths.items()
+        if not (ours.startswith(OTHER) and len(path) == 1 and schema.field(path[0]).type.num_fields)
+    }
+    done = 0
+    for batch in batches(sorted(needed)):
+        columns: dict[str, list[Any]] = {str(path[0]): [()] * len(batch) for path in paths.values()}
+        columns |= {name: _from_arrow(batch.column(name)) for name in needed}
+        block = block_of_columns(columns, paths, done + 1, len(batch), headings)
+        done += len(batch)
+        block.progress = done / rows
+        yield block
 
 
 def _rows_per_block(metadata: Any) -> int:

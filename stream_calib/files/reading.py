@@ -5,17 +5,26 @@ that has two readings, raises `UsageError`.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stream_calib.columns import Bools, Columns, Floats, Ints, Texts
-from stream_calib.events import Outcomes, Reason, Rejection, Scores, Suppressions
+from stream_calib.columns import Bools, Floats, Ints
+from stream_calib.events import Outcomes, Reason, Rejection, Revenue, Scores, Suppressions
 from stream_calib.files.blocks import Block
 from stream_calib.files.cells import CellReader
-from stream_calib.files.headers import FileLayout
+from stream_calib.files.chunks import (
+    JudgedChunk,
+    LabelledChunk,
+    OutcomeChunk,
+    RevenueChunk,
+    ScoreChunk,
+    SuppressionChunk,
+)
+from stream_calib.files.frames import Source
+from stream_calib.files.headers import OTHER, FileLayout
 from stream_calib.files.maps import has_map, spread
 from stream_calib.files.options import DEFAULT_OPTIONS, ReadOptions
 from stream_calib.files.tables import read_table
@@ -45,64 +54,7 @@ _LABELS |= {b"%d%s" % (n, end): n for n in (0, 1) for end in (b".0", b",0", b".0
 _ACTIONS = (b"suppress", b"allow", b"erase")
 
 
-@dataclass(frozen=True)
-class Revenue(Columns):
-    origin: Ints
-    segment: Texts
-    customer_id: Texts
-    event_time: Ints
-    revenue: Floats
-
-
-@dataclass(frozen=True)
-class Chunk:
-    rejections: list[Rejection]
-    progress: float
-    """The share of the file read so far; 0 for a pipe."""
-    original: Callable[[int], dict[str, Any]]
-    """The row at an origin of this chunk, as the file had it, and under our column names too.
-    A line that could not be split is given as `text`."""
-
-
-@dataclass(frozen=True)
-class ScoreChunk(Chunk):
-    scores: Scores
-
-
-@dataclass(frozen=True)
-class JudgedChunk(ScoreChunk):
-    """Scores that may come from calibrated output. Each array has a value per row of `scores`."""
-
-    probability: Floats
-    """NaN where the file has none."""
-    threshold: Floats
-    """On the calibrated scale, as in calibrated output. NaN where the file has none."""
-
-
-@dataclass(frozen=True)
-class LabelledChunk(JudgedChunk):
-    """Where the file has no such column, `customer_id` is empty and `event_time` is 0."""
-
-    label: Bools
-    weight: Floats
-
-
-@dataclass(frozen=True)
-class OutcomeChunk(Chunk):
-    outcomes: Outcomes
-
-
-@dataclass(frozen=True)
-class RevenueChunk(Chunk):
-    revenue: Revenue
-
-
-@dataclass(frozen=True)
-class SuppressionChunk(Chunk):
-    suppressions: Suppressions
-
-
-def read_scores(path: Path, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[ScoreChunk]:
+def read_scores(path: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[ScoreChunk]:
     """Raw scores. Calibrated output is rejected, unless `score` is mapped to `raw_score`."""
     cells = CellReader(path, options)
     for block in read_table(path, _SCORES, options):
@@ -116,19 +68,30 @@ def read_scores(path: Path, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[
         yield ScoreChunk(*_common(block), scores)
 
 
-def read_unlabelled(path: Path, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[JudgedChunk]:
+def read_unlabelled(
+    path: Source, options: ReadOptions = DEFAULT_OPTIONS, *, with_others: bool = False
+) -> Iterator[JudgedChunk]:
     """Raw scores or calibrated output, to be labelled."""
     cells = CellReader(path, options)
-    for block in read_table(path, _UNLABELLED, options):
+    layout = _UNLABELLED
+    if with_others:
+        layout = replace(layout, optional=(*layout.optional, "weight"), keeps_others=True)
+    for block in read_table(path, layout, options):
+        weight = {"weight": _weights(block, cells)} if "weight" in block.cells else {}
         probability, threshold = _judgement(block, cells)
-        scores, rows = _scores(block, cells, _UNLABELLED)
-        yield JudgedChunk(*_common(block), scores, probability[rows], threshold[rows])
+        scores, rows = _scores(block, cells, layout)
+        others = {name: column[rows] for name, column in (weight | _others(block)).items()}
+        yield JudgedChunk(*_common(block), scores, probability[rows], threshold[rows], others)
 
 
-def read_labelled(path: Path, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[LabelledChunk]:
+def read_labelled(
+    path: Source, options: ReadOptions = DEFAULT_OPTIONS, *, other: str | None = None
+) -> Iterator[LabelledChunk]:
     """Scores with a label. That of `class_scores` is the true class, and marks that class's row."""
     cells = CellReader(path, options)
-    for block in read_table(path, _LABELLED, options):
+    wanted = [] if other is None else [OTHER + other]
+    layout = replace(_LABELLED, required=(*_LABELLED.required, *wanted))
+    for block in read_table(path, layout, options):
         is_binary = ~has_map(block)
         label = cells.choice(block, "label", _LABELS, is_binary) == 1
         true_class = block.column("label")
@@ -138,18 +101,17 @@ def read_labelled(path: Path, options: ReadOptions = DEFAULT_OPTIONS) -> Iterato
                 str(c).encode() for c in classes
             ):
                 block.reject_row(row, Reason.INVALID_FIELD, "label is none of the row's classes")
-        weight = cells.number(block, "weight") if "weight" in block.cells else np.ones(len(block))
-        usable = np.isfinite(weight) & (weight >= 0)
-        block.reject(~usable, Reason.INVALID_FIELD, "weight must be finite, and 0 or more")
+        weight = _weights(block, cells) if "weight" in block.cells else np.ones(len(block))
         probability, threshold = _judgement(block, cells)
         scores, rows = _scores(block, cells, _LABELLED)
         label = np.where(is_binary[rows], label[rows], scores.target == true_class[rows])
+        others = {name: column[rows] for name, column in _others(block).items()}
         yield LabelledChunk(
-            *_common(block), scores, probability[rows], threshold[rows], label, weight[rows]
+            *_common(block), scores, probability[rows], threshold[rows], others, label, weight[rows]
         )
 
 
-def read_outcomes(path: Path, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[OutcomeChunk]:
+def read_outcomes(path: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[OutcomeChunk]:
     cells = CellReader(path, options)
     for block in read_table(path, _OUTCOMES, options):
         outcomes = Outcomes(
@@ -162,7 +124,7 @@ def read_outcomes(path: Path, options: ReadOptions = DEFAULT_OPTIONS) -> Iterato
         yield OutcomeChunk(*_common(block), outcomes.take(block.accepted()))
 
 
-def read_revenue(path: Path, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[RevenueChunk]:
+def read_revenue(path: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[RevenueChunk]:
     cells = CellReader(path, options)
     for block in read_table(path, _REVENUE, options):
         revenue = Revenue(
@@ -177,7 +139,7 @@ def read_revenue(path: Path, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator
 
 
 def read_suppressions(
-    path: Path, options: ReadOptions = DEFAULT_OPTIONS
+    path: Source, options: ReadOptions = DEFAULT_OPTIONS
 ) -> Iterator[SuppressionChunk]:
     cells = CellReader(path, options)
     codes = {action: code for code, action in enumerate(_ACTIONS)}
@@ -193,6 +155,17 @@ def read_suppressions(
 
 def _common(block: Block) -> tuple[list[Rejection], float, Callable[[int], dict[str, Any]]]:
     return block.sorted_rejections(), block.progress, block.original
+
+
+def _weights(block: Block, cells: CellReader) -> Floats:
+    weight = cells.number(block, "weight")
+    usable = np.isfinite(weight) & (weight >= 0)
+    block.reject(~usable, Reason.INVALID_FIELD, "weight must be finite, and 0 or more")
+    return weight
+
+
+def _others(block: Block) -> dict[str, NDArray[Any]]:
+    return {name[1:]: cells for name, cells in block.cells.items() if name.startswith(OTHER)}
 
 
 def _judgement(block: Block, cells: CellReader) -> list[Floats]:

@@ -12,7 +12,7 @@ import numpy as np
 from stream_calib.events import Reason
 from stream_calib.files.blocks import Block, as_cells
 from stream_calib.files.csv_text import number_cells
-from stream_calib.files.headers import Headings
+from stream_calib.files.headers import OTHER, Headings
 from stream_calib.times import format_time
 from stream_calib.wire.paths import FieldPath, follow, parse_path
 from stream_calib.wire.values import EARLIEST, LATEST, Instant
@@ -93,6 +93,8 @@ def _filled(block: Block, columns: dict[str, list[Any]], headings: Headings) -> 
             block.cells[name] = number_cells(np.array(values), nan=b"nan")
         else:
             spelt = [_as_text(value, is_name) for value in values]
+            if name.startswith(OTHER):  # No row is lost for it. A NUL marks the cell as not text.
+                spelt = ["\0" if text is None else text for text in spelt]
             for row in (row for row, text in enumerate(spelt) if text is None):
                 needed = "text or a whole number" if is_name else "one value"
                 detail = f"{name} is a {type(values[row]).__name__}, and must be {needed}"

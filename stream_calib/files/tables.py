@@ -17,10 +17,11 @@ from stream_calib.errors import UsageError
 from stream_calib.files.avro import read_avro
 from stream_calib.files.blocks import Block, as_cells
 from stream_calib.files.delimited import read_delimited
+from stream_calib.files.frames import Frame, Source
 from stream_calib.files.headers import FileLayout, Headings, Unreadable
 from stream_calib.files.json_lines import read_json_lines
 from stream_calib.files.options import ReadOptions
-from stream_calib.files.parquet import read_parquet
+from stream_calib.files.parquet import read_arrow, read_parquet
 
 _JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
 _BINARY_READERS = {b"PAR1": read_parquet, b"Obj\x01": read_avro}
@@ -33,7 +34,7 @@ _OTHER_FORMATS = {
 
 
 @contextmanager
-def reading(path: Path, encoding: str | None = None) -> Iterator[None]:
+def reading(path: Source, encoding: str | None = None) -> Iterator[None]:
     """Turn every failure to read the file into a message that names it."""
     try:
         yield
@@ -50,16 +51,26 @@ def reading(path: Path, encoding: str | None = None) -> Iterator[None]:
         raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from None
 
 
-def read_table(path: Path, layout: FileLayout, options: ReadOptions) -> Iterator[Block]:
-    with reading(path, options.encoding), ExitStack() as stack:
+def read_table(source: Source, layout: FileLayout, options: ReadOptions) -> Iterator[Block]:
+    with reading(source, options.encoding):
+        if isinstance(source, Frame):
+            blocks = read_arrow(source.table, Headings(layout, options))
+        else:
+            blocks = _file_blocks(source, layout, options)
+        for block in blocks:
+            for name, value in options.constants.items():
+                if name in layout.required + layout.optional + layout.one_of:
+                    block.cells[name] = np.repeat(as_cells([value]), len(block))
+            yield block
+
+
+def _file_blocks(path: Path, layout: FileLayout, options: ReadOptions) -> Iterator[Block]:
+    with ExitStack() as stack:
         raw = stack.enter_context(open(path, "rb"))
         size = os.fstat(raw.fileno()).st_size if raw.seekable() else 0
         gzipped = raw.peek(2).startswith(b"\x1f\x8b")
         file = stack.enter_context(gzip.GzipFile(fileobj=raw)) if gzipped else raw
         for block in _blocks(Path(path), file, layout, options, seekable=size > 0 and not gzipped):
-            for name, value in options.constants.items():
-                if name in layout.required + layout.optional + layout.one_of:
-                    block.cells[name] = np.repeat(as_cells([value]), len(block))
             block.progress = block.progress or (raw.tell() / size if size else 0)
             yield block
 

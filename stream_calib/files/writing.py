@@ -90,19 +90,12 @@ class TableWriter:
 
     def write(self, batch: Columns | Mapping[str, Any]) -> None:
         given = vars(batch) if isinstance(batch, Columns) else batch
-        columns = {name: self._typed(name, given[name]) for name in self._names}
+        columns = {name: _typed(name, given[name]) for name in self._names}
         if self._is_parquet:
             self._write_parquet(columns)
         else:
             self._write_csv(columns)
         self.rows += len(columns[self._names[0]])
-
-    def _typed(self, name: str, column: Any) -> NDArray[Any] | list[str]:
-        if not isinstance(column, np.ndarray) or column.dtype.kind in "UOT":
-            return ["" if value is None else str(value) for value in column]
-        if name in _TIME_COLUMNS and column.dtype.kind == "i":
-            return np.where(column == NEVER, np.datetime64("NaT"), column.astype("datetime64[ms]"))
-        return column
 
     def _write_csv(self, columns: Mapping[str, NDArray[Any] | list[str]]) -> None:
         for text in csv_lines(list(columns.values()), self._separator):
@@ -110,20 +103,9 @@ class TableWriter:
         self._file.flush()  # a full disk must show before any of a command's tables is in place
 
     def _write_parquet(self, columns: Mapping[str, NDArray[Any] | list[str]]) -> None:
-        import pyarrow as pa
         import pyarrow.parquet as pq
 
-        arrays = {}
-        for name, column in columns.items():
-            if isinstance(column, list):
-                arrays[name] = pa.array([value or None for value in column], pa.string())
-            elif column.dtype.kind == "S":
-                arrays[name] = pa.array(column, pa.binary(), mask=column == b"").cast(pa.string())
-            elif column.dtype.kind == "M":
-                arrays[name] = pa.array(column, pa.timestamp("ms", "UTC"), from_pandas=True)
-            else:
-                arrays[name] = pa.array(column, from_pandas=True)
-        table = pa.table(arrays)
+        table = as_arrow(columns)
         self._parquet = self._parquet or pq.ParquetWriter(self._file, table.schema)
         self._parquet.write_table(table)
 
@@ -131,3 +113,29 @@ class TableWriter:
         if self._parquet is None:
             self._write_parquet({name: [] for name in self._names})
         self._parquet.close()
+
+
+def as_arrow(columns: Mapping[str, Any]) -> Any:
+    """A PyArrow table, with the nulls and the types of a Parquet file."""
+    import pyarrow as pa
+
+    arrays = {}
+    for name, given in columns.items():
+        column = _typed(name, given)
+        if isinstance(column, list):
+            arrays[name] = pa.array([value or None for value in column], pa.string())
+        elif column.dtype.kind == "S":
+            arrays[name] = pa.array(column, pa.binary(), mask=column == b"").cast(pa.string())
+        elif column.dtype.kind == "M":
+            arrays[name] = pa.array(column, pa.timestamp("ms", "UTC"), from_pandas=True)
+        else:
+            arrays[name] = pa.array(column, from_pandas=True)
+    return pa.table(arrays)
+
+
+def _typed(name: str, column: Any) -> NDArray[Any] | list[str]:
+    if not isinstance(column, np.ndarray) or column.dtype.kind in "UOT":
+        return ["" if value is None else str(value) for value in column]
+    if name in _TIME_COLUMNS and column.dtype.kind == "i":
+        return np.where(column == NEVER, np.datetime64("NaT"), column.astype("datetime64[ms]"))
+    return column

@@ -1,85 +1,117 @@
-"""Whole files, with their bad rows left out and counted."""
+"""Whole files, or a cohort's rows of them, with their bad rows left out and counted."""
 
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
 
-from stream_calib.errors import StreamCalibError
+from stream_calib.columns import Texts
+from stream_calib.errors import StreamCalibError, UsageError
+from stream_calib.evaluation.cohorts import EVERYONE, Cohort
+from stream_calib.evaluation.labels import Feed
 from stream_calib.evaluation.scores import JudgedScores, LabelledScores, stray_scores
-from stream_calib.events import Outcomes, Scores
+from stream_calib.events import Revenue, Scores
 from stream_calib.files import reading
+from stream_calib.files.chunks import Chunk, JudgedChunk, LabelledChunk
+from stream_calib.files.frames import Source
 from stream_calib.files.options import ReadOptions
-from stream_calib.history.tally import Rows, Tally
+from stream_calib.history.other_columns import OtherColumns
+from stream_calib.history.tally import Rows, Tally, nothing
+from stream_calib.times import wall_clock
 
-_Chunk = TypeVar("_Chunk", bound=reading.Chunk)
+_Chunk = TypeVar("_Chunk", bound=Chunk)
+_Judged = TypeVar("_Judged", bound=JudgedChunk)
 _Scores = TypeVar("_Scores", bound=Scores)
 
 
 class HistoryFile:
-    """`progress` is told the share read, and `note` each line about rows left out."""
+    """`progress` is told the share read, and `note` each line about rows left out.
+
+    Only the cohort's rows are held, whatever the size of the file.
+    """
 
     def __init__(
         self,
-        path: Path,
+        source: Source,
         options: ReadOptions,
         progress: Callable[[float], None],
         note: Callable[[str], None],
+        cohort: Cohort = EVERYONE,
     ) -> None:
-        self._path, self._options = path, options
-        self._progress, self._note = progress, note
-        self._tally = Tally(path)
+        self._source, self._options, self._cohort = source, options, cohort
+        self._progress = progress
+        self._tally = Tally(source, note)
+        self.others = OtherColumns(note)
 
-    def scores(self) -> JudgedScores:
+    def scores(self, since: int | None = None, *, with_others: bool = False) -> JudgedScores:
         """Raw scores, or calibrated output."""
 
-        def rows(chunk: reading.JudgedChunk) -> JudgedScores:
+        def rows(chunk: JudgedChunk) -> JudgedScores:
             return JudgedScores(
                 **vars(chunk.scores), probability=chunk.probability, threshold=chunk.threshold
             )
 
-        return self._sound(self._whole(reading.read_unlabelled(self._path, self._options), rows))
+        chunks = reading.read_unlabelled(self._source, self._options, with_others=with_others)
+        return self._whole_scores(chunks, rows, since)
 
-    def labelled(self) -> LabelledScores:
-        def rows(chunk: reading.LabelledChunk) -> LabelledScores:
+    def labelled(self, other: str | None = None) -> LabelledScores:
+        def rows(chunk: LabelledChunk) -> LabelledScores:
             own = {n: getattr(chunk, n) for n in ("probability", "threshold", "label", "weight")}
             return LabelledScores(**vars(chunk.scores), **own)
 
-        return self._sound(self._whole(reading.read_labelled(self._path, self._options), rows))
+        chunks = reading.read_labelled(self._source, self._options, other=other)
+        labelled = self._whole_scores(chunks, rows, None)
+        if not labelled.weight.any():
+            raise StreamCalibError(f"Every row of {self._source} has the weight 0.")
+        return labelled
 
-    def outcomes(self) -> Outcomes | None:
-        """None where nothing has happened yet."""
-        chunks = reading.read_outcomes(self._path, self._options)
-        return self._reported(self._whole(chunks, lambda chunk: chunk.outcomes))
+    def column(self, name: str, scores: Scores) -> Texts:
+        """The values of a column that `labelled` was asked for."""
+        if (found := self.others.at(scores.origin).get(name)) is None:
+            raise UsageError(f"The column {name!r} of {self._source} must hold short text.")
+        return found
 
-    def revenue(self) -> reading.Revenue:
-        chunks = reading.read_revenue(self._path, self._options)
-        return self._required(self._whole(chunks, lambda chunk: chunk.revenue))
+    def outcomes(self) -> Feed:
+        chunks = self._tallied(reading.read_outcomes(self._source, self._options))
+        batches = (chunk.outcomes for chunk in chunks)
+        feed = Feed.of(str(self._source), batches, self._cohort, wall_clock())
+        self._tally.report()
+        return feed
 
-    def _whole(self, chunks: Iterable[_Chunk], rows: Callable[[_Chunk], Rows]) -> Rows | None:
-        parts = []
+    def revenue(self) -> Revenue:
+        chunks = self._tallied(reading.read_revenue(self._source, self._options))
+        parts = [each.revenue.take(self._cohort.rows(each.revenue.customer_id)) for each in chunks]
+        return self._required(parts, None)
+
+    def _tallied(self, chunks: Iterable[_Chunk]) -> Iterator[_Chunk]:
         for chunk in chunks:
-            parts.append(rows(chunk))
             for rejection in chunk.rejections:
                 self._tally.leave_out(f"Line {rejection.origin}", rejection.detail)
             self._progress(chunk.progress)
-        return self._tally.joined(parts)
+            self._tally.has_rows |= len(chunk) > 0
+            yield chunk
 
-    def _sound(self, scores: _Scores | None) -> _Scores:
-        if scores is not None and (stray := stray_scores(scores)).any():
-            for line in np.unique(scores.origin[stray]).tolist():
-                self._tally.leave_out(f"Line {line}", "a score must be a number from 0 to 1")
-            scores = self._tally.joined([scores.take(~stray)])
-        return self._required(scores)
+    def _whole_scores(
+        self, chunks: Iterable[_Judged], rows: Callable[[_Judged], _Scores], since: int | None
+    ) -> _Scores:
+        parts = []
+        for chunk in self._tallied(chunks):
+            kept = self._cohort.rows(chunk.scores.customer_id)
+            if since is not None:
+                kept &= chunk.scores.event_time >= since
+            parts.append(rows(chunk).take(kept))
+            self.others.add(parts[-1].origin, {n: each[kept] for n, each in chunk.others.items()})
+        if any(map(len, parts)):
+            parts = [type(parts[0]).concat(parts)]
+            if (stray := stray_scores(parts[0])).any():
+                for line in np.unique(parts[0].origin[stray]).tolist():
+                    self._tally.leave_out(f"Line {line}", "a score must be a number from 0 to 1")
+                parts = [parts[0].take(~stray)]
+                self._tally.has_rows = not stray.all()
+        return self._required(parts, since)
 
-    def _required(self, rows: Rows | None) -> Rows:
-        if rows is None:
-            raise StreamCalibError(f"{self._path} has no rows.")
-        self._reported(rows)
-        return rows
-
-    def _reported(self, rows: Rows | None) -> Rows | None:
-        for line in self._tally.notes():
-            self._note(line)
-        return rows
+    def _required(self, parts: list[Rows], since: int | None) -> Rows:
+        self._tally.report()
+        if not any(map(len, parts)):
+            raise StreamCalibError(f"{self._source} has {nothing(self._cohort, since)}.")
+        return type(parts[0]).concat(parts)

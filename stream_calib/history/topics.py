@@ -6,49 +6,41 @@ import numpy as np
 
 from stream_calib.broker.log_reader import read_topic
 from stream_calib.errors import StreamCalibError, UsageError
+from stream_calib.evaluation.cohorts import Cohort
 from stream_calib.evaluation.labels import Feed
 from stream_calib.evaluation.scores import JudgedScores
-from stream_calib.events import CalibratedScores
-from stream_calib.history.tally import Tally
+from stream_calib.events import CalibratedScores, Outcomes
+from stream_calib.history.tally import Tally, nothing
 from stream_calib.settings import Settings
+from stream_calib.times import wall_clock
 from stream_calib.wire.outputs import EventReader
 from stream_calib.wire.schema_registry import open_schema_registry
 from stream_calib.wire.sources import OutcomeSource
 
 
-def calibrated_scores(settings: Settings, since: int | None) -> JudgedScores:
-    topic = settings.output_topic("calibrated")
-    if topic is None:
-        raise UsageError("output.calibrated is off, so no topic holds the scores. Name a file.")
-    reader = EventReader(
-        "calibrated", settings.output.format, open_schema_registry(settings.schema_registry)
-    )
-    parts = []
-    for messages in read_topic(settings.kafka, topic):
-        events = reader.columns(messages)
-        assert isinstance(events, CalibratedScores)
-        parts.append(events if since is None else events.take(events.event_time >= since))
-    if not any(map(len, parts)):
-        raise StreamCalibError(
-            f"Topic {topic} holds no scores{'' if since is None else ' from --since on'}. "
-            "A worker (`stream-calib run`) fills it."
-        )
-    events = CalibratedScores.concat(parts)
-    return JudgedScores(
-        origin=np.arange(len(events)),
-        customer_id=events.customer_id,
-        model=events.model,
-        model_version=events.model_version,
-        target=events.target,
-        score=events.raw_score,
-        event_time=events.event_time,
-        class_count=np.zeros(len(events), dtype=np.int64),
-        probability=events.probability,
-        threshold=events.threshold,
-    )
+def calibrated_scores(settings: Settings, cohort: Cohort, since: int | None) -> JudgedScores:
+    parts = list(_calibrated_batches(settings, cohort, since))
+    return _joined(parts, settings, nothing(cohort, since))
 
 
-def outcome_feeds(settings: Settings, note: Callable[[str], None]) -> Iterator[Feed]:
+def recent_scores(settings: Settings, cohort: Cohort, span: int, until: int) -> JudgedScores:
+    """The scores up to `until`, letting go of those that lie over `span` before the newest."""
+    parts: list[JudgedScores] = []
+    ends: list[int] = []
+    for batch in _calibrated_batches(settings, cohort, None):
+        closed = batch.take(batch.event_time <= until)
+        if len(closed):
+            parts.append(closed)
+            ends.append(int(closed.event_time.max()))
+            oldest = max(ends) - span
+            parts = [part for part, end in zip(parts, ends, strict=True) if end >= oldest]
+            ends = [end for end in ends if end >= oldest]
+    return _joined(parts, settings, f"{nothing(cohort, None)} whose windows have closed")
+
+
+def outcome_feeds(
+    settings: Settings, cohort: Cohort, note: Callable[[str], None]
+) -> Iterator[Feed]:
     if not settings.outcomes:
         raise UsageError(
             "There are no outcomes to read. Name a file with --outcomes, "
@@ -57,15 +49,60 @@ def outcome_feeds(settings: Settings, note: Callable[[str], None]) -> Iterator[F
     schema_registry = open_schema_registry(settings.schema_registry)
     for source in settings.outcomes:
         name = f"topic {source.topic}"
-        reader, tally, parts = OutcomeSource(source, schema_registry), Tally(name), []
-        for messages in read_topic(settings.kafka, source.topic):
-            decoded = reader.read(messages)
-            parts.append(decoded.events)
-            for rejection in decoded.rejections:
-                message = messages[rejection.origin]
-                place = f"Partition {message.partition()}, offset {message.offset()}"
-                tally.leave_out(place, rejection.detail)
-        outcomes = tally.joined(parts)
-        for line in tally.notes():
-            note(line)
-        yield Feed(name, outcomes, source.max_future)
+        reader, tally = OutcomeSource(source, schema_registry), Tally(name, note)
+        batches = _outcome_batches(settings, source.topic, reader, tally)
+        feed = Feed.of(name, batches, cohort, wall_clock(), source.max_future)
+        tally.report()
+        yield feed
+
+
+def _outcome_batches(
+    settings: Settings, topic: str, reader: OutcomeSource, tally: Tally
+) -> Iterator[Outcomes]:
+    for messages in read_topic(settings.kafka, topic):
+        decoded = reader.read(messages)
+        for rejection in decoded.rejections:
+            message = messages[rejection.origin]
+            place = f"Partition {message.partition()}, offset {message.offset()}"
+            tally.leave_out(place, rejection.detail)
+        tally.has_rows |= len(decoded.events) > 0
+        yield decoded.events
+
+
+def _calibrated_batches(
+    settings: Settings, cohort: Cohort, since: int | None
+) -> Iterator[JudgedScores]:
+    topic = settings.output_topic("calibrated")
+    if topic is None:
+        raise UsageError("output.calibrated is off, so no topic holds the scores. Name a file.")
+    reader = EventReader(
+        "calibrated", settings.output.format, open_schema_registry(settings.schema_registry)
+    )
+    count = 0
+    for messages in read_topic(settings.kafka, topic):
+        events = reader.columns(messages)
+        assert isinstance(events, CalibratedScores)
+        kept = cohort.rows(events.customer_id)
+        events = events.take(kept if since is None else kept & (events.event_time >= since))
+        yield JudgedScores(
+            origin=count + np.arange(len(events)),
+            customer_id=events.customer_id,
+            model=events.model,
+            model_version=events.model_version,
+            target=events.target,
+            score=events.raw_score,
+            event_time=events.event_time,
+            class_count=np.zeros(len(events), dtype=np.int64),
+            probability=events.probability,
+            threshold=events.threshold,
+        )
+        count += len(events)
+
+
+def _joined(parts: list[JudgedScores], settings: Settings, lack: str) -> JudgedScores:
+    if not any(map(len, parts)):
+        raise StreamCalibError(
+            f"Topic {settings.output_topic('calibrated')} holds {lack}. "
+            "A worker (`stream-calib run`) fills it."
+        )
+    return JudgedScores.concat(parts)

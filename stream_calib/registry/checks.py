@@ -73,21 +73,13 @@ def check_whole(version: Version, new_segments: Iterable[Segment]) -> None:
 
 def stale_weights(before: Version, after: Version) -> Iterator[str]:
     """Warn of each logistic segment that stays as it was, over an input that does not."""
-    kept = [
-        each
-        for each in after.segments
-        if each.combine == "logistic" and before.segments_by_name.get(each.name) == each
-    ]
-    for segment in kept:
-        for wanted in segment.inputs:
-            feed = wanted.model, wanted.target
-            old, new = before.live_calibrators(*feed), after.live_calibrators(*feed)
-            if new.items() - old.items():
-                yield (
-                    f"The weights of {segment.label} belong to the earlier calibration of "
-                    f"{wanted.label}. Fit them again with `stream-calib segment fit` or `refit`."
-                )
-                break
+    for segment in after.segments:
+        is_kept = before.segments_by_name.get(segment.name) == segment
+        if is_kept and segment.combine == "logistic" and after.moves_an_input(before, segment):
+            yield (
+                f"The weights of {segment.label} belong to the earlier calibration of its inputs. "
+                "Fit them again with `stream-calib segment fit` or `refit`."
+            )
 
 
 def idle_inputs(version: Version) -> Iterator[str]:

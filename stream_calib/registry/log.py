@@ -63,6 +63,15 @@ class Registry:
     def in_force(self, pin: int | None) -> Version:
         return self.get(pin) if pin else self.latest()
 
+    def required(self, pin: int | None) -> Version:
+        """The version in force, for work that an empty registry cannot serve."""
+        if not (version := self.in_force(pin)).number:
+            raise UsageError(
+                f"The registry {self.location} is empty. Check its location, "
+                "or fill it with `stream-calib registry publish`."
+            )
+        return version
+
     def history(self) -> dict[int, Summary | None]:
         """Each stored number, oldest first, with its summary, or None where it is corrupt."""
         summaries: dict[int, Summary | None] = {}

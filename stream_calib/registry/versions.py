@@ -1,6 +1,7 @@
 """One whole, numbered, immutable version of the registry."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
@@ -9,6 +10,7 @@ from typing import Any
 import msgspec
 
 from stream_calib.calibration import Calibrator, ClassCalibrator
+from stream_calib.errors import UsageError, did_you_mean
 from stream_calib.registry.entries import Calibration, CalibrationKey, Segment
 
 
@@ -28,12 +30,29 @@ class Version:
         own = self.calibrations_by_key.get((model, model_version, target))
         return own or self.calibrations_by_key.get((model, model_version, None))
 
+    def named_segments(self, names: Collection[str] | None = None) -> list[Segment]:
+        """Those of these names, or all. Raise UsageError for an unknown name, or for none."""
+        if not self.segments:
+            raise UsageError(f"Registry version {self.number} has no segments. Publish some first.")
+        for name in set(names or ()) - self.segments_by_name.keys():
+            hint = did_you_mean(name, self.segments_by_name)
+            raise UsageError(f"Registry version {self.number} has no segment {name!r}.{hint}")
+        return [each for each in self.segments if not names or each.name in names]
+
     def live_calibrators(
         self, model: str, target: str | None
     ) -> dict[str, Calibrator | ClassCalibrator]:
         """What calibrates a segment's input, by model version."""
         entries = (self.calibration_for(model, each, target) for each in self._versions[model])
         return {e.model_version: e.calibrator for e in entries if e and e.status == "live"}
+
+    def moves_an_input(self, before: "Version", segment: Segment) -> bool:
+        """Whether it calibrates an input of the segment in a way that `before` did not."""
+        feeds = ((each.model, each.target) for each in segment.inputs)
+        return any(
+            self.live_calibrators(*feed).items() - before.live_calibrators(*feed).items()
+            for feed in feeds
+        )
 
     @cached_property
     def _versions(self) -> defaultdict[str, set[str]]:

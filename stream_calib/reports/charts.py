@@ -6,11 +6,13 @@ A position is a percentage of its axis, so that the page alone decides the size 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from stream_calib.evaluation.bins import LOWEST_DRAWN, Bin, Histogram
 from stream_calib.evaluation.figures import Figures
+from stream_calib.evaluation.judging import Judgement
+from stream_calib.evaluation.parts import Part
 from stream_calib.reports.wording import percent, short_count
 
 _MOST_TICKS = 5
@@ -55,6 +57,43 @@ class Chart:
 
 RATIO_AXIS = Axis((0.125, 0.25, 0.5, 1, 2, 4), log=True)
 """For observed ÷ expected."""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Observed ÷ expected by period, 200 units wide and 50 high."""
+
+    axis: Axis
+    points: list[tuple[float, Part]]
+
+    def y(self, ratio: float) -> float:
+        return round(50 - self.axis.at(ratio) / 2, 1)
+
+    @property
+    def labels(self) -> list[tuple[float, str]]:
+        step = math.ceil(len(self.points) / _MOST_TICKS / 1.2) or 1
+        return [(x, part.name.replace("T", " ")) for x, part in self.points[step // 2 :: step]]
+
+
+def timeline(periods: Sequence[Part]) -> Timeline:
+    known = [each for each in periods if each.ratio is not None]
+    ratios = [each.ratio for each in known if each.ratio]
+    widest = max((max(each, 1 / each) for each in ratios), default=1)
+    reach = next((each for each in (1.5, 2, 4) if each > 1.1 * widest), 16)
+    axis = Axis([reach**power for power in (-1, -0.5, 0, 0.5, 1)], log=True)
+    return Timeline(
+        axis, [(round(200 * (n + 0.5) / len(known), 1), p) for n, p in enumerate(known)]
+    )
+
+
+def summed(entries: Sequence[Judgement]) -> list[Part]:
+    """The periods of all entries together."""
+    periods = sorted((part for each in entries for part in each.periods), key=lambda p: p.name)
+    by_name = ((name, list(parts)) for name, parts in groupby(periods, lambda part: part.name))
+    return [
+        Part(name, sum(each.observed for each in parts), sum(each.expected for each in parts))
+        for name, parts in by_name
+    ]
 
 
 def classic_chart(figures: Figures) -> Chart:

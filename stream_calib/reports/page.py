@@ -1,19 +1,22 @@
-"""The report as one HTML page, with no script and nothing to fetch."""
+"""The report as one HTML page, with no script and nothing to fetch; and as JSON."""
 
-from collections import Counter
+from typing import Any
 
+import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from stream_calib.evaluation import verdicts
 from stream_calib.evaluation.assessment import Assessment
-from stream_calib.evaluation.verdicts import SLOPE_BAND
 from stream_calib.reports import charts, wording
+from stream_calib.reports.problems import Remedies, problems
 from stream_calib.times import format_time
 
+JSON_FORMAT = 1
 MOST_CHARTED = 100
-"""Every model has a verdict, and the worst have charts: more would make the page slow to open."""
+"""Every entry has a verdict, and the worst have charts: more would make the page slow to open."""
 
 
-def render_report(assessment: Assessment, source: str) -> str:
+def render_report(assessment: Assessment, source: str, remedies: Remedies | None = None) -> str:
     """`source` names the file of labelled scores."""
     environment = Environment(
         loader=PackageLoader(__package__ or ""),
@@ -25,11 +28,15 @@ def render_report(assessment: Assessment, source: str) -> str:
     for number in (wording.count, wording.percent, wording.decimal, wording.significant):
         environment.filters[number.__name__] = number
     environment.filters["day"] = lambda time: format_time(time)[:10]
-    environment.globals |= {"charts": charts, "wording": wording}
+    environment.globals |= {"charts": charts, "wording": wording, "verdicts": verdicts}
     return environment.get_template("report.html").render(
         report=assessment,
         source=source,
-        verdict_counts=Counter(each.verdict for each in assessment.models),
+        problems=list(problems(assessment, remedies or Remedies())),
         most_charted=MOST_CHARTED,
-        slope_band=SLOPE_BAND,
     )
+
+
+def report_json(assessment: Assessment) -> dict[str, Any]:
+    heading = {"format": JSON_FORMAT, "drift": bool(assessment.drifted)}
+    return heading | dict(msgspec.to_builtins(assessment))

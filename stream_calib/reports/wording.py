@@ -3,11 +3,13 @@
 import math
 
 from stream_calib.evaluation.assessment import Assessment, ModelAssessment
-from stream_calib.evaluation.verdicts import Verdict
+from stream_calib.evaluation.judging import Judgement
+from stream_calib.evaluation.verdicts import Verdict, is_telling
 
 MISSING = "–"
 VERDICT_NAMES = {
     Verdict.DRIFT: "Drifted",
+    Verdict.DRIFT_IN_PART: "Off in part",
     Verdict.WRONG_SLOPE: "Wrong slope",
     Verdict.NOT_JUDGED: "Not judged",
     Verdict.WATCH: "Watch",
@@ -22,8 +24,17 @@ def count(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 10 or value == round(value) else f"{value:.2g}"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def scores(rows: int) -> str:
-    return "1 score" if rows == 1 else f"{rows:,} scores"
+    return counted(rows, "score")
+
+
+def listed(names: list[str]) -> str:
+    shown = names if len(names) <= 4 else [*names[:3], f"{len(names) - 3:,} more"]
+    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
 
 
 def short_count(value: float) -> str:
@@ -50,7 +61,7 @@ def significant(value: float | None) -> str:
     return MISSING if value is None else f"{value:#.3g}".rstrip(".")
 
 
-def ratio(model: ModelAssessment) -> str:
+def ratio(model: Judgement) -> str:
     """Observed ÷ expected, with its interval."""
     value = model.judged.observed_over_expected if model.judged else None
     if value is None or model.interval is None:
@@ -58,14 +69,14 @@ def ratio(model: ModelAssessment) -> str:
     return f"{decimal(value)} ({' to '.join(map(decimal, model.interval))})"
 
 
-def verdict_name(verdict: Verdict, is_calibrated: bool) -> str:
-    """Scores that were never calibrated have nothing to drift from."""
-    return (
-        "Off target" if verdict is Verdict.DRIFT and not is_calibrated else VERDICT_NAMES[verdict]
-    )
+def verdict_name(entry: Judgement, is_calibrated: bool) -> str:
+    """Only a calibrated model has something to drift from."""
+    can_drift = is_calibrated and isinstance(entry, ModelAssessment)
+    is_off = entry.verdict is Verdict.DRIFT and not can_drift
+    return "Off target" if is_off else VERDICT_NAMES[entry.verdict]
 
 
-def finding(model: ModelAssessment) -> str:
+def finding(model: Judgement) -> str:
     """One sentence that gives the reason for the verdict."""
     judged = model.judged
     if judged is None:
@@ -75,6 +86,17 @@ def finding(model: ModelAssessment) -> str:
         slope = judged.slope or 0
         fault = "Too extreme" if slope < 1 else "Too cautious"
         return f"{fault if slope > 0 else 'No guide'}: the slope is {slope:.2f}."
+    if model.verdict is Verdict.DRIFT_IN_PART:
+        off = (each for each in model.by if each.name in model.off_in)
+        worst = max(off, key=lambda each: abs(each.observed - each.expected))
+        others = f" It is off for {len(model.off_in) - 1} more." * (len(model.off_in) > 1)
+        return (
+            f"For {worst.name or 'the empty value'}, expected {count(worst.expected)} positives, "
+            f"and saw {count(worst.observed)}.{others}"
+        )
+    if model.verdict is Verdict.WATCH and not is_telling(model.slope_interval):
+        predicts = against_what_happened(judged.expected, model.positives)
+        return f"Predicts {predicts}, and is not shown to tell customers apart."
     if model.verdict is Verdict.TOO_FEW or not model.positives or judged.expected < 0.005:
         return f"Expected {count(judged.expected)} positives, and saw {count(model.positives)}."
     return f"Predicts {against_what_happened(judged.expected, model.positives)}."
@@ -90,20 +112,32 @@ def against_what_happened(expected: float, observed: float) -> str:
 
 
 def headline(assessment: Assessment) -> str:
-    judged = [each.verdict for each in assessment.models if each.judged]
-    if not judged:
+    models, segments = (
+        [each.verdict for each in entries if each.judged]
+        for entries in (assessment.models, assessment.segments)
+    )
+    if not models:
         return "No model could be judged"
-    drifted, sloped = judged.count(Verdict.DRIFT), judged.count(Verdict.WRONG_SLOPE)
-    one, many = ("has drifted", "have drifted")
-    if not assessment.is_calibrated:
-        one, many = ("is off target", "are off target")
-    if not drifted and sloped:
-        one, many = ("has the wrong slope", "have the wrong slope")
-    faulty = drifted or sloped
-    if faulty and len(judged) == 1:
-        return f"The model {one}"
-    if faulty:
-        return f"{faulty:,} of {len(judged):,} models {one if faulty == 1 else many}"
-    if set(judged) == {Verdict.TOO_FEW}:
+    faults = _fault(models, "model", assessment.is_calibrated), _fault(segments, "segment", False)
+    if text := ", and ".join(filter(None, faults)):
+        return text[0].upper() + text[1:]
+    if {*models, *segments} == {Verdict.TOO_FEW}:
         return "Too few outcomes to tell yet"
-    return "No drift found" + (f" in {len(judged):,} models" if len(judged) > 1 else "")
+    scope = counted(len(models), "model")
+    scope += f" and {counted(len(segments), 'segment')}" if segments else ""
+    return "No drift found" + (f" in {scope}" if len(models + segments) > 1 else "")
+
+
+def _fault(verdicts: list[Verdict], noun: str, can_drift: bool) -> str:
+    phrases = {
+        Verdict.DRIFT: ("has", "have", "drifted") if can_drift else ("is", "are", "off target"),
+        Verdict.DRIFT_IN_PART: ("is", "are", "off in part"),
+        Verdict.WRONG_SLOPE: ("has", "have", "the wrong slope"),
+    }
+    for verdict, (one, many, state) in phrases.items():
+        if faulty := verdicts.count(verdict):
+            who = (
+                f"the {noun}" if len(verdicts) == 1 else f"{faulty:,} of {len(verdicts):,} {noun}s"
+            )
+            return f"{who} {one if faulty == 1 else many} {state}"
+    return ""

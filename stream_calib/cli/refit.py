@@ -1,0 +1,122 @@
+"""`refit`: the whole loop in one command, for a scheduler."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stream_calib.cli.analysis_inputs import (
+    Inputs,
+    OutcomesColumns,
+    OutcomesFile,
+    Representative,
+    RevenueColumns,
+    RevenueFile,
+    Sample,
+    TomlOut,
+    Until,
+    refuse_to_overwrite,
+)
+from stream_calib.cli.file_options import with_read_options
+from stream_calib.cli.options import DEFAULT_CONFIG, Config, RegistryLocation, parse_span
+from stream_calib.cli.printing import note, print_table
+from stream_calib.cli.registry_access import command_line, open_for_command, registry_version
+from stream_calib.errors import UsageError
+from stream_calib.files.extras import require_analysis
+from stream_calib.files.options import ReadOptions
+
+if TYPE_CHECKING:
+    from stream_calib.evaluation.refitting import Decision
+
+
+@with_read_options
+def refit(
+    *,
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[FILE]", help="Scores with a `label`; by default, the topics."),
+    ] = None,
+    out: TomlOut,
+    window: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long after a score an outcome counts.")
+    ] = "14d",
+    recent: Annotated[
+        str,
+        typer.Option(metavar="DURATION", help="How far back from the newest labelled score to go."),
+    ] = "42d",
+    publish: Annotated[
+        bool, typer.Option("--publish", help="Store the changes as one registry version.")
+    ] = False,
+    message: Annotated[str, typer.Option("-m", "--message", help="Why, for the log.")] = "",
+    outcomes: OutcomesFile = None,
+    until: Until = None,
+    revenue: RevenueFile = None,
+    sample: Sample = 1,
+    representative: Representative = False,
+    outcomes_column: OutcomesColumns = None,
+    revenue_column: RevenueColumns = None,
+    registry: RegistryLocation = None,
+    config: Config = DEFAULT_CONFIG,
+    options: ReadOptions,
+) -> None:
+    """Fit models, then logistic segments, and propose those that beat the entries in force."""
+    require_analysis("A refit")
+    from stream_calib.cli.registry_changes import print_change
+    from stream_calib.evaluation import refitting
+    from stream_calib.files.entries import write_entries
+
+    span = parse_span("--recent", recent)
+    if file and (outcomes or until):
+        raise UsageError(f"{file} is labelled already, so leave out --outcomes and --until.")
+    refuse_to_overwrite(out, file, outcomes, revenue)
+    version = registry_version(config, registry, None)
+    inputs = Inputs.of(options, config, sample)
+    sales = inputs.revenue(revenue, revenue_column) if revenue else None
+    if file:
+        with inputs.scores_file(file) as history:
+            labelled = history.labelled()
+    else:
+        from stream_calib.history.topics import recent_scores
+        from stream_calib.settings import load_settings
+
+        labeller = inputs.labeller(outcomes, outcomes_column, window, until)
+        scores = recent_scores(load_settings(config), inputs.cohort, span, labeller.last_closed)
+        labelled = labeller.label(scores)
+
+    # Nothing drops rows between a worker and its topic.
+    found = refitting.refit(labelled, version, span, sales, representative or not file)
+    decisions, proposed = found.models + found.segments, found.proposed
+    write_entries({each.entry: each.why for each in decisions if each.entry}, out)
+    print_table(
+        ("", "entry", "log-loss in force", "new", "why"),
+        map(_row, sorted(decisions, key=lambda each: each.entry is None)),
+        title=f"Refit of registry version {version.number}, on {found.rows:,} labelled scores",
+        right=("log-loss in force", "new"),
+    )
+    changed = len(proposed.calibrations) + len(proposed.segments)
+    summary = f"{changed:,} of {len(decisions):,} entries changed"
+    if not changed:
+        note(f"No new fit beats the entries in force, so {out} holds none.")
+    elif not publish:
+        words = ["registry", "publish", out, "--expect-version", version.number]
+        note(f"{summary}. To put them to use: {command_line(words, config, registry)}")
+    else:
+        with open_for_command(config, registry) as opened:
+            change = opened.publish(
+                proposed.calibrations,
+                proposed.segments,
+                message=message or f"Refit: {summary}",
+                expect_version=version.number,
+            )
+            print()
+            print_change(change, opened.location, dry_run=False)
+
+
+def _row(decision: "Decision") -> tuple[str | None, ...]:
+    losses = decision.log_loss_in_force, decision.log_loss
+    return (
+        "changed" if decision.entry else "kept",
+        decision.name,
+        *(None if each is None else f"{each:.4f}" for each in losses),
+        decision.why,
+    )

@@ -1,0 +1,105 @@
+"""Judges one column of probabilities against its labels, be it a model's or a segment's."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from stream_calib.calibration.sample import as_scores, as_weights
+from stream_calib.columns import Floats, Ints
+from stream_calib.evaluation.drift import Interval, ratio_interval
+from stream_calib.evaluation.figures import Figures, figures
+from stream_calib.evaluation.grouping import codes
+from stream_calib.evaluation.parts import Part, Split
+from stream_calib.evaluation.verdicts import Verdict, slope_interval, verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    rows: int = 0
+    verdict: Verdict = Verdict.NOT_JUDGED
+    problem: str | None = None
+    """Why it is not judged."""
+    weight: float = 0.0
+    positives: float = 0.0
+    """By weight."""
+    interval: Interval | None = None
+    """Of observed ÷ expected, for the calibrated scores, or the raw where there are none."""
+    slope_interval: Interval | None = None
+    raw: Figures | None = None
+    calibrated: Figures | None = None
+    periods: list[Part] = field(default_factory=list)
+    by: list[Part] = field(default_factory=list)
+    off_in: list[str] = field(default_factory=list)
+    """Those of `by` that are surely outside the tolerance."""
+
+    @property
+    def judged(self) -> Figures | None:
+        return (self.calibrated or self.raw) if self.interval else None
+
+    @property
+    def miscount(self) -> float:
+        """How many positives it expects too many or too few, where it is off."""
+        if self.verdict is Verdict.DRIFT_IN_PART:
+            return sum(abs(p.observed - p.expected) for p in self.by if p.name in self.off_in)
+        if self.verdict is Verdict.WRONG_SLOPE and self.judged:
+            bins = self.judged.equal_count_bins
+            return sum(each.weight * abs(each.observed - each.predicted) for each in bins)
+        return abs(self.positives - self.judged.expected) if self.judged else 0.0
+
+    @property
+    def rank(self) -> int:
+        return list(Verdict).index(self.verdict)
+
+    def worst_first(self) -> tuple[int, float]:
+        ratio = self.judged.observed_over_expected if self.judged else 1.0
+        return self.rank, -abs(math.log(ratio)) if ratio else -math.inf
+
+
+Judged = TypeVar("Judged", bound=Judgement)
+
+
+class Judge:
+    """Holds what all entries of one report share. `entries` intervals hold at once."""
+
+    def __init__(self, tolerance: float, entries: int, periods: Split, by: Split | None) -> None:
+        self._tolerance, self._entries = tolerance, entries
+        self._periods, self._by = periods, by
+
+    def with_raw(
+        self, entry: Judged, raw: Floats, labels: Floats, weights: Floats, customers: Ints
+    ) -> Judged:
+        columns = as_scores(raw), labels, as_weights(weights, len(labels)), codes(customers)
+        return replace(
+            entry,
+            rows=len(labels),
+            raw=figures(*columns),
+            weight=float(weights.sum()),
+            positives=float(weights @ labels),
+        )
+
+    def with_verdict(
+        self,
+        entry: Judged,
+        rows: Ints,
+        predicted: Floats,
+        labels: Floats,
+        weights: Floats,
+        customers: Ints,
+    ) -> Judged:
+        """`rows` places each prediction in the splits."""
+        columns = as_scores(predicted), labels, weights, codes(customers)
+        judged, ratio = figures(*columns), ratio_interval(*columns, self._entries)
+        slope, by, tolerance = slope_interval(judged, self._entries), self._by, self._tolerance
+        parts = by.parts(rows, columns, self._entries * len(by.names)) if by else []
+        band = 1 - tolerance, 1 + tolerance
+        off_in = [each.name for each in parts if each.interval and each.interval.outside(*band)]
+        return replace(
+            entry,
+            calibrated=judged,
+            interval=ratio,
+            slope_interval=slope,
+            verdict=verdict(judged, ratio, slope, tolerance, bool(off_in)),
+            periods=self._periods.parts(rows, columns, 1) if len(self._periods.names) > 1 else [],
+            by=parts,
+            off_in=off_in,
+        )

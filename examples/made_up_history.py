@@ -4,7 +4,8 @@
 
 Each week, two models score every customer. Both were trained on data down-sampled to half
 positives. Since then, two things have gone wrong: far fewer customers buy the brand `acme`,
-and the scores for `coffee` have become too sure of themselves.
+and the scores for `coffee` have become too sure of themselves. Besides, those who buy `acme` in a
+week tend to buy `shampoo` too, which a product of the two probabilities does not know.
 """
 
 import csv
@@ -20,9 +21,9 @@ FIRST_DAY = np.datetime64("2025-03-03T00:00:00")
 WEEK = np.timedelta64(7 * 86_400, "s")
 SERIES = {
     # (model, target): typical log-odds, their shift since training, how far scores overstate
-    ("loyalty", "acme"): (-2.4, -0.7, 1.0),
+    ("loyalty", "acme"): (-1.6, -0.7, 1.0),
     ("loyalty", "globex"): (-4.0, 0.0, 1.0),
-    ("purchase", "shampoo"): (-2.8, 0.0, 1.0),
+    ("purchase", "shampoo"): (-2.2, 0.0, 1.0),
     ("purchase", "coffee"): (-1.5, 0.0, 1.7),
 }
 SEGMENT = """\
@@ -30,6 +31,7 @@ SEGMENT = """\
 name = "acme-shampoo"
 inputs = [{ model = "loyalty", target = "acme" }, { model = "purchase", target = "shampoo" }]
 top_share = 0.1
+value = 8.0
 """
 
 
@@ -47,13 +49,15 @@ def main(folder: Path) -> None:
     customers = np.tile([f"c{number:04}" for number in range(CUSTOMERS)], WEEKS)
     times = FIRST_DAY + WEEK * np.repeat(np.arange(WEEKS), CUSTOMERS)
     scores, outcomes, priors, bought = [], [], [], {}
+    shared_luck = random.random(len(customers))
     for (model, target), (typical, shift, stretch) in SERIES.items():
         habit = np.tile(random.normal(0, 1, CUSTOMERS), WEEKS)
         leaning = habit + random.normal(0, 0.6, len(habit))
         believed = typical + stretch * leaning - (stretch - 1) * 0.6
         rate = sigmoid(believed).mean()
         raw = sigmoid(believed - np.log(rate / (1 - rate))).round(6)
-        bought[target] = random.random(len(raw)) < sigmoid(typical + shift + leaning)
+        luck = np.where(random.random(len(raw)) < 0.5, shared_luck, random.random(len(raw)))
+        bought[target] = luck < sigmoid(typical + shift + leaning)
         bought_at = times + random.integers(1, WEEK.astype(int), len(raw))
         priors.append((model, "1", target, round(rate, 5), 0.5))
         for row, customer in enumerate(customers):

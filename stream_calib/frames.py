@@ -34,7 +34,6 @@ from stream_calib.history.labelling import Labeller, labelled_table
 from stream_calib.notebook import open_registry
 from stream_calib.registry.log import Registry
 from stream_calib.registry.versions import Version
-from stream_calib.settings import DEFAULT_MAX_FUTURE
 from stream_calib.times import parse_duration, parse_iso, wall_clock
 
 RegistryLike = Version | Registry | str | PathLike[str]
@@ -193,7 +192,7 @@ def combine(scores: Any, registry: RegistryLike, *, as_of: str | date | None = N
     """Give the segments' records for these raw scores, as `apply` writes them to segments.csv."""
     from stream_calib.files.reading import read_scores
 
-    job = Job(_version(registry), _time(as_of) or wall_clock(), DEFAULT_MAX_FUTURE, None)
+    job = Job(_version(registry), _time(as_of) or wall_clock(), None)
     for chunk in read_scores(_frame("scores", scores)):
         for rejection in chunk.rejections + job.add_scores(chunk.scores).rejections:
             raise DataError(f"row {rejection.origin} of the scores: {rejection.detail}")

@@ -4,6 +4,7 @@ from stream_calib.cli.printing import note, print_heading, print_table
 from stream_calib.demo import pipeline
 from stream_calib.demo.findings import Findings, findings
 from stream_calib.demo.shop import Shop, made_up_shop
+from stream_calib.segments.describing import formula
 from stream_calib.worker.service import Worker
 
 _CUSTOMERS = 20_000
@@ -15,7 +16,7 @@ def run_demo(bootstrap_servers: str | None) -> None:
     with pipeline.installation(bootstrap_servers) as settings:
         cluster = f"Kafka at {bootstrap_servers}" if bootstrap_servers else "an embedded cluster"
         note(f"Sending {_CUSTOMERS * len(shop.models):,} raw scores to {cluster} ...")
-        pipeline.publish(shop, settings)
+        version = pipeline.publish(shop, settings)
         pipeline.send(shop, settings)
         note("Running the worker, and reading what it emits ...")
         Worker(settings, embedded=not bootstrap_servers).run(until_idle=True)
@@ -24,7 +25,7 @@ def run_demo(bootstrap_servers: str | None) -> None:
         )
     _print_rates(found)
     _print_pair(shop, found)
-    _print_segment(found)
+    _print_segment(found, formula(version.segments_by_name[pipeline.FITTED]))
     if bootstrap_servers:
         print(f"\nThe demo's topics, named {settings.name}.*, are yours to inspect and delete.")
     print("\nTo try your own scores: stream-calib init my-project")
@@ -57,7 +58,7 @@ def _print_rates(found: Findings) -> None:
 
 def _print_pair(shop: Shop, found: Findings) -> None:
     print_heading("2. Two customers whose rank flips")
-    headings = ["scores", "customer", *(model.name for model in shop.models), "both", "rank"]
+    headings = ["scores", "customer", *(model.name for model in shop.models), "product", "rank"]
     rows = (
         [
             scale,
@@ -75,14 +76,18 @@ def _print_pair(shop: Shop, found: Findings) -> None:
     )
 
 
-def _print_segment(found: Findings) -> None:
+def _print_segment(found: Findings, fitted: str) -> None:
     print_heading(
-        f"3. Conversions in the segment {pipeline.SEGMENT}: "
+        f"3. Conversions in the segment {pipeline.FITTED}: "
         f"the top {pipeline.TOP_SHARE:.0%}, {found.members:,} customers"
     )
     print(
         f"Raw scores promise        {found.expected_by_raw:>6,.0f}\n"
+        f"A plain product expects   {found.expected_by_product:>6,.0f}"
+        "  of true inputs, yet too low\n"
         f"Calibrated scores expect  {found.expected:>6,.0f}"
-        f"  (give or take {found.margin:,.0f}, 19 times in 20)\n"
-        f"Customers who converted   {found.converted:>6,}"
+        f"  in the fitted segment (give or take {found.margin:,.0f}, 19 times in 20)\n"
+        f"Customers who converted   {found.converted:>6,}\n\n"
+        "Those who stay loyal also tend to buy, and a product takes the two to be independent.\n"
+        f"The segment was fitted to last month's outcomes, and learnt this instead:\n{fitted}"
     )

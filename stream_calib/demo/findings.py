@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_calib.columns import Bools, Floats, Ints
+from stream_calib.demo.pipeline import FITTED, PRODUCT
 from stream_calib.demo.shop import Model, Shop
 from stream_calib.errors import StreamCalibError
 from stream_calib.events import CalibratedScores, SegmentScores
@@ -44,19 +45,20 @@ class Findings:
     displaced: int
     """Members who would be left out if raw scores ranked the segment."""
     expected_by_raw: float
+    expected_by_product: float
     expected: float
+    """By the fitted segment, whose members all three figures are of."""
     margin: float
     """Chance alone keeps the conversions this near to `expected`, 19 times in 20."""
     converted: int
 
 
-def findings(shop: Shop, calibrated: CalibratedScores, segment: SegmentScores) -> Findings:
-    """`segment` has every record of a segment that emits all customers, each key's in order."""
-    _, newest = np.unique(segment.customer_id[::-1], return_index=True)
-    segment = segment.take(len(segment) - 1 - newest)
+def findings(shop: Shop, calibrated: CalibratedScores, records: SegmentScores) -> Findings:
+    """`records` has all that the segments topic holds, each key's in order."""
+    segment, fitted = (_newest(records, name) for name in (PRODUCT, FITTED))
     by_model = [calibrated.take(calibrated.model == each.name.encode()) for each in shop.models]
     by_model = [each.take(np.argsort(each.customer_id)) for each in by_model]
-    for emitted in (segment.customer_id, *(each.customer_id for each in by_model)):
+    for emitted in (segment.customer_id, fitted.customer_id, *(e.customer_id for e in by_model)):
         if not np.array_equal(emitted, shop.customers):
             raise StreamCalibError(
                 f"The worker emitted {len(emitted):,} records where the demo expects one for each "
@@ -72,8 +74,8 @@ def findings(shop: Shop, calibrated: CalibratedScores, segment: SegmentScores) -
             for at in pair
         ]
 
-    members = segment.take(segment.member)
-    converts = np.all([each.outcomes for each in shop.models], axis=0)
+    members = fitted.take(fitted.member)
+    converts = np.all([each.today.outcomes for each in shop.models], axis=0)
     return Findings(
         rates=[rate for each in zip(shop.models, by_model, strict=True) for rate in _rates(*each)],
         pair_by_raw=ranked([each.raw_score for each in by_model], segment.raw_score, raw_rank),
@@ -81,16 +83,23 @@ def findings(shop: Shop, calibrated: CalibratedScores, segment: SegmentScores) -
             [each.probability for each in by_model], segment.probability, rank
         ),
         members=len(members),
-        displaced=int((raw_rank[segment.member] > len(members)).sum()),
+        displaced=int((raw_rank[segment.member] > segment.member.sum()).sum()),
         expected_by_raw=members.raw_score.sum(),
+        expected_by_product=segment.probability[fitted.member].sum(),
         expected=members.probability.sum(),
         margin=1.96 * math.sqrt(members.probability @ (1 - members.probability)),
-        converted=int(converts[segment.member].sum()),
+        converted=int(converts[fitted.member].sum()),
     )
 
 
+def _newest(records: SegmentScores, segment: str) -> SegmentScores:
+    own = records.take(records.segment == segment.encode())
+    _, newest = np.unique(own.customer_id[::-1], return_index=True)
+    return own.take(len(own) - 1 - newest)
+
+
 def _rates(model: Model, emitted: CalibratedScores) -> list[Rate]:
-    columns = emitted.raw_score, emitted.probability, model.outcomes
+    columns = emitted.raw_score, emitted.probability, model.today.outcomes
     share_above = _ranks(emitted.raw_score) / len(emitted)
     return [
         Rate(model.name, band, *(column[share_above <= share].mean() for column in columns))

@@ -13,15 +13,18 @@ from stream_calib.broker.clients import LIBRARY_LOG
 from stream_calib.broker.log_reader import read_topic
 from stream_calib.broker.registry_store import open_registry
 from stream_calib.columns import texts
-from stream_calib.demo.shop import Shop
+from stream_calib.demo.shop import Model, Month, Shop, customer_ids
+from stream_calib.evaluation.scores import LabelledScores
+from stream_calib.evaluation.segment_fits import SegmentProposal, propose_segments
 from stream_calib.events import Scores
 from stream_calib.operations.sending import Sender
 from stream_calib.registry.entries import Calibration, Segment
+from stream_calib.registry.versions import Version
 from stream_calib.settings import Settings
 from stream_calib.times import wall_clock
 from stream_calib.wire.outputs import EventReader
 
-SEGMENT = "acme-shampoo"
+PRODUCT, FITTED = "acme-shampoo-product", "acme-shampoo"
 TOP_SHARE = 0.1
 _MODEL_VERSION = "1"
 
@@ -43,7 +46,8 @@ def installation(bootstrap_servers: str | None) -> Iterator[Settings]:
         yield Settings.model_validate(common | {"kafka": kafka, "registry": {"location": folder}})
 
 
-def publish(shop: Shop, settings: Settings) -> None:
+def publish(shop: Shop, settings: Settings) -> Version:
+    """The priors, and one segment twice: as a plain product, and fitted to last month."""
     priors = [
         {
             "model": model.name,
@@ -55,26 +59,45 @@ def publish(shop: Shop, settings: Settings) -> None:
         for model in shop.models
     ]
     inputs = [{"model": model.name, "target": model.target} for model in shop.models]
-    segment = {"name": SEGMENT, "inputs": inputs, "top_share": TOP_SHARE, "emit": "all"}
+    rules = {"inputs": inputs, "top_share": TOP_SHARE, "emit": "all"}
+    product, to_fit = (Segment.from_dict({"name": name} | rules) for name in (PRODUCT, FITTED))
+    version = Version(0, tuple(map(Calibration.from_dict, priors)))
+    (fitted,) = propose_segments(_last_month(shop), version, [to_fit], None, representative=False)
+    assert isinstance(fitted, SegmentProposal)
     with open_registry(settings.registry_location, settings.kafka) as registry:
-        registry.publish(map(Calibration.from_dict, priors), [Segment.from_dict(segment)])
+        return registry.publish(version.calibrations, [product, fitted.entry]).after
 
 
 def send(shop: Shop, settings: Settings) -> None:
-    count = len(shop.customers)
     with Sender(settings) as sender:
         for model in shop.models:
-            scores = Scores(
-                origin=np.arange(count),
-                customer_id=shop.customers,
-                model=texts([model.name]).repeat(count),
-                model_version=texts([_MODEL_VERSION]).repeat(count),
-                target=texts([model.target]).repeat(count),
-                score=model.scores,
-                event_time=np.full(count, wall_clock()),
-                class_count=np.zeros(count, dtype=np.int64),
-            )
-            sender.send(scores)
+            sender.send(_scores(model, model.today))
+
+
+def _last_month(shop: Shop) -> LabelledScores:
+    scores = Scores.concat([_scores(model, model.last_month) for model in shop.models])
+    unknown = np.full(len(scores), np.nan)
+    return LabelledScores(
+        **vars(scores),
+        probability=unknown,
+        threshold=unknown,
+        label=np.concatenate([model.last_month.outcomes for model in shop.models]),
+        weight=np.ones(len(scores)),
+    )
+
+
+def _scores(model: Model, month: Month) -> Scores:
+    count = len(month.scores)
+    return Scores(
+        origin=np.arange(count),
+        customer_id=customer_ids(count),
+        model=texts([model.name]).repeat(count),
+        model_version=texts([_MODEL_VERSION]).repeat(count),
+        target=texts([model.target]).repeat(count),
+        score=month.scores,
+        event_time=np.full(count, wall_clock()),
+        class_count=np.zeros(count, dtype=np.int64),
+    )
 
 
 def emitted(kind: str, settings: Settings) -> Any:

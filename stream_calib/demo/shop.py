@@ -1,20 +1,29 @@
 """A made-up shop: its customers, what they go on to do, and two models trained on its past."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from stream_calib.calibration.regression import logistic_loss, minimise, sigmoid
+from stream_calib.calibration.sample import Counts
 from stream_calib.columns import Bools, Floats, Texts, texts
 
 _SEED = 2
 _PAST_CUSTOMERS = 100_000
-_NEWTON_STEPS = 12
 _TRUE_LOG_ODDS = {
     # A constant, then the effect of: the brand's share of the basket, visits, coupons used,
     # hair-care spend, and weeks since the last bottle. No model gets to see these.
-    ("loyalty", "acme"): (-1.5, 1.3, 0.3, -0.6, 0.0, 0.0),
+    ("loyalty", "acme"): (-1.9, 1.3, 0.3, -0.6, 0.0, 0.0),
     ("purchase", "shampoo"): (-3.6, 0.0, 0.3, 0.2, 1.0, 0.7),
 }
+
+
+class Month(NamedTuple):
+    scores: Floats
+    """The raw score of each customer, of whom last month had more."""
+    outcomes: Bools
+    """What each of them goes on to do."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +35,8 @@ class Model:
     sampled_rate: float
     """Their share among the rows that the model was trained on."""
     trained_on: int
-    scores: Floats
-    """The raw score of each of today's customers."""
-    outcomes: Bools
-    """What each of them goes on to do."""
+    last_month: Month
+    today: Month
 
 
 @dataclass(frozen=True)
@@ -41,20 +48,33 @@ class Shop:
 
 def made_up_shop(customers: int) -> Shop:
     random = np.random.default_rng(_SEED)
-    past, today = (
-        np.column_stack([np.ones(count), random.standard_normal((count, 5))])
-        for count in (_PAST_CUSTOMERS, customers)
-    )
+    counts = _PAST_CUSTOMERS, _PAST_CUSTOMERS, customers
+    past, last_month, today = everyone = [
+        np.column_stack([np.ones(count), random.standard_normal((count, 5))]) for count in counts
+    ]
+    # A big shopping trip makes both events likelier, and no model can foresee one.
+    trips = [random.standard_normal(count) for count in counts]
     models = []
     for (name, target), truth in _TRUE_LOG_ODDS.items():
-        labels, outcomes = (
-            random.random(len(habits)) < _logistic(habits @ truth) for habits in (past, today)
+        labels, *outcomes = (
+            _luck(trip, random) < sigmoid(habits @ truth)
+            for habits, trip in zip(everyone, trips, strict=True)
         )
         kept = _down_sample(labels, random)
-        scores = _logistic(today @ _train(past[kept], labels[kept]))
+        weights = _train(past[kept], labels[kept])
         rates = float(labels.mean()), float(labels[kept].mean())
-        models.append(Model(name, target, *rates, int(kept.sum()), scores, outcomes))
-    return Shop(texts(f"c{number:05}" for number in range(customers)), models)
+        months = map(Month, (sigmoid(last_month @ weights), sigmoid(today @ weights)), outcomes)
+        models.append(Model(name, target, *rates, int(kept.sum()), *months))
+    return Shop(customer_ids(customers), models)
+
+
+def customer_ids(count: int) -> Texts:
+    return texts(f"c{number:05}" for number in range(count))
+
+
+def _luck(trip: Floats, random: np.random.Generator) -> Floats:
+    """Evenly spread from 0 to 1, so that each event by itself keeps its true probability."""
+    return (trip + random.standard_normal(len(trip))).argsort().argsort() / len(trip)
 
 
 def _down_sample(labels: Bools, random: np.random.Generator) -> Bools:
@@ -65,14 +85,5 @@ def _down_sample(labels: Bools, random: np.random.Generator) -> Bools:
 
 
 def _train(habits: Floats, labels: Bools) -> Floats:
-    """Logistic regression, by Newton's method, as the demo must run without SciPy."""
-    weights = np.zeros(habits.shape[1])
-    for _ in range(_NEWTON_STEPS):
-        predicted = _logistic(habits @ weights)
-        curvature = habits.T * (predicted * (1 - predicted)) @ habits
-        weights += np.linalg.solve(curvature, habits.T @ (labels - predicted))
-    return weights
-
-
-def _logistic(log_odds: Floats) -> Floats:
-    return np.asarray(1 / (1 + np.exp(-log_odds)))
+    loss = logistic_loss(Counts(1.0 * labels, 1.0 - labels), 0, habits.T)
+    return minimise(loss, np.full(habits.shape[1], -np.inf))

@@ -10,7 +10,6 @@ from stream_calib.broker.cluster import Cluster, TopicPartition
 from stream_calib.broker.log_reader import existing_partitions, read_partitions, read_topic
 from stream_calib.columns import texts
 from stream_calib.events import MembershipChanges, SegmentScores
-from stream_calib.operations.lookup import require_segment
 from stream_calib.operations.outputs import open_output
 from stream_calib.operations.state_reader import read_state
 from stream_calib.registry.versions import Version
@@ -81,9 +80,9 @@ def export_table(
     if since is not None:
         changes, is_whole = changes_since(settings, name, since)
         if not len(changes):  # A segment that was removed still has those who left it.
-            require_segment(version, name)
+            version.segment(name)
         return vars(changes), is_whole
-    records = members(settings, require_segment(version, name).name, now)
+    records = members(settings, version.segment(name).name, now)
     columns = {key: column for key, column in vars(records).items() if key != "member"}
     return {"rank": np.arange(1, len(records) + 1)} | columns, True
 

@@ -10,7 +10,6 @@ from stream_calib.broker.cluster import Cluster
 from stream_calib.broker.log_reader import existing_partitions
 from stream_calib.columns import MAX_TEXT_BYTES, Ints
 from stream_calib.errors import StreamCalibError
-from stream_calib.operations.lookup import require_segment
 from stream_calib.operations.state_reader import read_state
 from stream_calib.registry.entries import Segment
 from stream_calib.registry.log import Registry
@@ -85,7 +84,7 @@ def explain(
             "be unread, past join.retention, or dead letters (`stream-calib dead-letters list`)."
         )
     plan = Plan(registry.get(state.metadata.registry_version), catalog, settings.join.retention)
-    segments = [require_segment(plan.version, only)] if only else plan.version.segments
+    segments = [plan.version.segment(only)] if only else plan.version.segments
     return _Explainer(state, plan, customer, now).explanation(customer_id, segments)
 
 

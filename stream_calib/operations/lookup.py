@@ -1,15 +1,8 @@
 """Finds the registry's entries by the names that a person gives."""
 
-from stream_calib.errors import StreamCalibError, UsageError, did_you_mean
-from stream_calib.registry.entries import CalibrationKey, Segment
+from stream_calib.errors import UsageError, did_you_mean
+from stream_calib.registry.entries import CalibrationKey
 from stream_calib.registry.versions import Version
-
-
-def require_segment(version: Version, name: str) -> Segment:
-    if name not in version.segments_by_name:
-        hint = did_you_mean(name, version.segments_by_name) or " See `stream-calib segment list`."
-        raise StreamCalibError(f"Registry version {version.number} has no segment {name!r}.{hint}")
-    return version.segments_by_name[name]
 
 
 def calibration_keys(version: Version, *wanted: str | None) -> list[CalibrationKey]:

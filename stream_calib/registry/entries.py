@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from functools import cache
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -71,7 +71,7 @@ class _Heading:
     prior: Annotated[Any, BeforeValidator(_prior)] = None
 
 
-HEADING_KEYS = tuple(field.name for field in fields(_Heading))
+HEADING_KEYS = tuple(each.name for each in fields(_Heading))
 
 
 @dataclass(frozen=True)
@@ -172,6 +172,10 @@ class Segment:
     inputs: tuple[Annotated[SegmentInput, BeforeValidator(_input)], ...]
     combine: Literal["product", "any", "mean", "logistic"] = "product"
     weights: tuple[Coefficient, ...] | None = None
+    offset: Coefficient | None = field(default=None, kw_only=True)
+    event: Literal["all", "any"] | None = field(default=None, kw_only=True)
+    fitted_to: Literal["revenue"] | None = field(default=None, kw_only=True)
+    """Says that the inputs' labels cannot judge it."""
     top_share: Annotated[Number, Field(gt=0, le=1)] | None = None
     top_n: Annotated[int, Field(strict=True, ge=1, lt=2**53)] | None = None
     min_probability: Probability | None = None
@@ -179,10 +183,6 @@ class Segment:
     max_age: Annotated[int, BeforeValidator(parse_duration)] | None = None
     """Milliseconds."""
     value: Annotated[Number, Field(ge=0)] | None = None
-    offset: Coefficient | None = None
-    event: Literal["all", "any"] | None = None
-    fitted_to: Literal["revenue"] | None = None
-    """Says that the inputs' labels cannot judge it."""
 
     @property
     def format(self) -> int:
@@ -243,7 +243,7 @@ def refuse_unknown_keys(values: Mapping[str, Any], known: Collection[str]) -> No
 
 @cache
 def _validator(kind: type) -> tuple[TypeAdapter[Any], list[str]]:
-    return TypeAdapter(kind), [field.name for field in fields(kind)]
+    return TypeAdapter(kind), [each.name for each in fields(kind)]
 
 
 def _checked(kind: type[_Checked], values: Mapping[str, Any]) -> _Checked:
@@ -257,5 +257,5 @@ def _checked(kind: type[_Checked], values: Mapping[str, Any]) -> _Checked:
 
 
 def _without_defaults(entry: SegmentInput | Segment) -> dict[str, Any]:
-    pairs = ((field, getattr(entry, field.name)) for field in fields(entry))
-    return {field.name: value for field, value in pairs if value != field.default}
+    pairs = ((each, getattr(entry, each.name)) for each in fields(entry))
+    return {each.name: value for each, value in pairs if value != each.default}

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from stream_calib.calibration import Calibrator, ClassCalibrator
-from stream_calib.errors import UsageError, did_you_mean
+from stream_calib.errors import StreamCalibError, UsageError, did_you_mean
 from stream_calib.registry.entries import Calibration, CalibrationKey, Segment
 
 
@@ -30,14 +30,17 @@ class Version:
         own = self.calibrations_by_key.get((model, model_version, target))
         return own or self.calibrations_by_key.get((model, model_version, None))
 
+    def segment(self, name: str) -> Segment:
+        if name not in self.segments_by_name:
+            hint = did_you_mean(name, self.segments_by_name) or " See `stream-calib segment list`."
+            raise StreamCalibError(f"Registry version {self.number} has no segment {name!r}.{hint}")
+        return self.segments_by_name[name]
+
     def named_segments(self, names: Collection[str] | None = None) -> list[Segment]:
-        """Those of these names, or all. Raise UsageError for an unknown name, or for none."""
+        """Those of these names, or else all, of which there must be some."""
         if not self.segments:
             raise UsageError(f"Registry version {self.number} has no segments. Publish some first.")
-        for name in set(names or ()) - self.segments_by_name.keys():
-            hint = did_you_mean(name, self.segments_by_name)
-            raise UsageError(f"Registry version {self.number} has no segment {name!r}.{hint}")
-        return [each for each in self.segments if not names or each.name in names]
+        return [*map(self.segment, dict.fromkeys(names))] if names else list(self.segments)
 
     def live_calibrators(
         self, model: str, target: str | None

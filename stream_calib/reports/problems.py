@@ -52,8 +52,8 @@ def problems(assessment: Assessment, remedies: Remedies) -> Iterator[Problem]:
             f"Off target where {assessment.by_column} is {values}, though not overall: "
             f"{listed(list(map(str, uneven)))}.",
             _cost(uneven),
-            f"No calibration mends this, as it sees only the score. Give the model "
-            f"{assessment.by_column} as a feature, or score those customers as a target of their own.",
+            "No calibration mends this, as it sees only the score. "
+            f"Train the model again with {assessment.by_column} as a feature.",
         )
 
 
@@ -68,9 +68,16 @@ def _off_target(entries: Sequence[Judgement], noun: str, advice: str, command: s
 
 def _cost(entries: Sequence[Judgement]) -> str:
     """Errors in both directions add up, since each misprices its own customers."""
-    cost = f"In all, {count(sum(each.miscount for each in entries))} conversions are miscounted"
+    miscount = sum(each.miscount for each in entries)
+    net = abs(sum(each.positives - each.judged.expected for each in entries if each.judged))
+    lead = (
+        "That miscounts"
+        if miscount < net + 1
+        else "With no error cancelling another, that miscounts"
+    )
+    cost = f"{lead} {count(miscount)} conversions"
     valued = [each for each in entries if isinstance(each, SegmentAssessment) and each.value]
     if not valued:
         return f"{cost}."
     money = sum(each.miscount * (each.value or 0) for each in valued)
-    return f"{cost}, worth {money:,.2f} by the segments' value."
+    return f"{cost}, worth {money:,.2f} in expected value."

@@ -62,3 +62,17 @@ def test_the_retail_data_give_the_reference_figures(run, shared):
         assert ours["calibrated_revenue"] == theirs["prior"]["revenue"]
         assert ours["shared_members"] == theirs["prior"]["shared_members"]
         assert ours["lift_95"] == pytest.approx(theirs["prior"]["lift_95"], abs=5e-4)
+
+    judged = json.loads(run(*report, "--max-drift", 0.1, "--json", status=3).out)
+    assert {each["verdict"] for each in judged["segments"]} <= {"drift", "watch"}
+    totals = judged["segment_totals"]
+    assert (totals["positives"], round(totals["expected"])) == (19_399, 8_708)
+    for before, after, right in [
+        ((), (), 0.162655),
+        (("--revenue", retail / "holdout-revenue.csv.gz"), revenue[:2], 0.151364),
+    ]:
+        run("segment", "fit", holdout, *before, "--registry", "priors", "--out", "segments.toml")
+        run("registry", "publish", "segments.toml", "--registry", "priors")
+        totals = json.loads(run(*report, *after, "--json").out)["segment_totals"]
+        assert totals["log_loss"] <= 1.003 * right
+        assert totals["expected"] == pytest.approx(totals["positives"], rel=0.03)

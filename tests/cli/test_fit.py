@@ -145,3 +145,33 @@ def test_a_table_in_other_words_is_mapped(run):
 def test_wrong_options_are_explained(run, arguments, message):
     hold_out(table("m", *made_up(50)))
     assert message in run(*FIT, *arguments, status=2).err
+
+
+def test_a_fitted_entry_keeps_its_prior_for_the_next_fit(run):
+    publish("registry", prior("m"))
+    hold_out(table("m", *made_up(5000, offset=-3.2)))
+    run(*FIT, "--registry", "registry")
+    assert entries()[0]["prior"] == {"original_rate": 0.1, "sampled_rate": 0.5}
+    run("registry", "publish", "fit.toml", "--registry", "registry")
+    hold_out(table("m", *made_up(offset=np.log(1 / 9))))
+    run(*FIT, "--registry", "registry")
+    assert (entries()[0]["method"], entries()[0]["original_rate"]) == ("prior", 0.1)
+
+
+def test_a_model_whose_labels_teach_nothing_keeps_its_prior(run):
+    publish("registry", prior("good"), prior("quiet"))
+    scores, labels = made_up(500, offset=-2)
+    hold_out(table("good", scores, labels), table("quiet", scores, 0))
+    assert "It keeps its prior" in run(*FIT, "--registry", "registry").err
+    assert entries()[1] == prior("quiet").to_dict()
+
+
+def test_a_down_sampled_holdout_stops_it_until_it_has_weights(run):
+    publish("registry", prior("good"), prior("m"))
+    scores, labels = made_up(3000, offset=0.4)
+    hold_out(table("good", *made_up(500, offset=-2)), table("m", scores, labels))
+    assert "For m / 1, the rows look down" in run(*FIT, "--registry", "registry", status=1).err
+    assert not Path("fit.toml").exists()
+    run(*FIT, "--registry", "registry", "--representative")
+    hold_out(table("m", scores, labels, weight=np.where(labels, 1, 9)))
+    run(*FIT, "--registry", "registry")

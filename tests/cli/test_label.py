@@ -130,3 +130,13 @@ def test_it_reads_what_a_worker_wrote_and_the_outcome_topic(run, kafka, output_f
     assert bought[["score", "probability", "threshold"]].tolist() == pytest.approx([0.9, 0.5, 0.1])
     report = json.loads(run("report", "labelled.csv", "--out", "report.html", "--json").out)
     assert report["totals"]["expected"] == pytest.approx(written()["probability"].sum())
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_the_weight_and_other_columns_are_kept(run, suffix):
+    scores = pd.read_csv("scores.csv", dtype=str).rename(columns={"customer_id": "user"})
+    scores = scores.assign(Region=list("nsewn"), weight=[1, 2, 3, 4, 5], balance=-1.5, label="old")
+    getattr(scores, f"to_{suffix[1:]}")(f"wide{suffix}", index=False)
+    run("label", f"wide{suffix}", *LABEL[2:], "--column", "customer_id=user")
+    assert list(written())[-4:] == ["label", "weight", "Region", "balance"]
+    assert written().loc["007"].tolist()[-4:] == [1, 4, "w", -1.5]

@@ -37,6 +37,8 @@ def assert_shows_what_calibration_changes(output):
     ((promised,),) = figures("Raw scores promise", output)
     ((expected, margin, *_),) = figures("Calibrated scores expect", output)
     ((converted,),) = figures("Customers who converted", output)
+    ((product,),) = figures("A plain product expects", output)
+    assert product < converted - 2 * margin
     assert promised / 3 > converted == pytest.approx(expected, abs=margin)
 
 

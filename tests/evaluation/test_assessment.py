@@ -105,3 +105,16 @@ def test_each_class_is_judged_and_the_greatest_score_decides():
         == confusion_matrix(labels == "a", scores.argmax(axis=1) == 0).tolist()
     )
     assert [each.decisions for each in assess(output, None).models] == [None] * 3
+
+
+def test_on_target_needs_narrow_intervals_and_scores_that_tell_something():
+    random = np.random.default_rng(0)
+    labelled = as_columns(
+        table("noise", random.normal(0.5, 0.003, 5000), random.random(5000) < 0.1),
+        table("constant", np.full(5000, 0.5), random.random(5000) < 0.1),
+        table("wide", *made_up(500, offset=TENTH, seed=3)),
+    )
+    found = assess(labelled, Version(1, tuple(map(prior, ("noise", "constant", "wide")))))
+    assert all(abs(each.calibrated.observed_over_expected - 1) < 0.1 for each in found.models)
+    verdicts = {each.model: each.verdict for each in found.models}
+    assert verdicts == {"noise": "watch", "constant": "watch", "wide": "too_few_outcomes"}

@@ -75,3 +75,12 @@ def test_a_histogram_holds_every_score(scores, log):
     found = histogram(np.array(scores, float), np.ones(len(scores)), log=log)
     assert sum(found.shares) == pytest.approx(1)
     assert (np.diff(found.edges) > 0).all()
+
+
+def test_repeating_a_customers_rows_does_not_narrow_the_bins():
+    scores, labels = made_up(2000)
+    once = figures_of(scores, labels)
+    copied = figures_of(*(np.repeat(e, 14) for e in (scores, labels, np.ones(2000), range(2000))))
+    for bins in ("equal_width_bins", "equal_count_bins"):
+        ends = [[(each.low, each.high) for each in getattr(one, bins)] for one in (once, copied)]
+        assert np.array(ends[1]) == pytest.approx(np.array(ends[0]))

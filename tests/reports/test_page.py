@@ -33,6 +33,7 @@ def html():
         table("W" * 250, scores, labels, target="顧客 🙂"),
         *(table(name, scores, labels, target=name) for name in MARKUP),
     ]
+    tables.append(table("well known", *made_up(offset=np.log(1 / 9))))
     tables += [table(f"plain {number}", scores, labels) for number in range(36 - len(tables))]
     names = [each["model"][0] for each in tables]
     entries = [prior(name, rate=0.001 if name == "rare" else 0.1) for name in names]

@@ -19,3 +19,9 @@ def version_of(registry, number=1):
     return Version(
         number, calibrations, tuple(map(Segment.from_dict, registry.get("segments", ())))
     )
+
+
+def pair(name="both", target="t", **keys):
+    """A segment of the models a and b."""
+    inputs = [{"model": model, "target": target} for model in "ab"]
+    return Segment.from_dict({"name": name, "inputs": inputs} | keys)

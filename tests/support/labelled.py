@@ -41,3 +41,28 @@ def as_columns(*tables):
         **{name: texts(frame[name]) for name in names},
         **{name: frame[name].to_numpy(type(default)) for name, default in numbers.items()},
     )
+
+
+WEEK = 7 * 86_400_000
+FIRST_MONDAY = 1_741_564_800_000
+
+
+def two_models(customers=3000, weeks=1, *, together=0.5, shift=0.0, target="t", seed=0):
+    """Labelled scores of the models a and b, whose true calibration is `prior(...)` plus `shift`.
+
+    For a share `together` of the rows, one draw decides both labels.
+    """
+    random, rows = np.random.default_rng(seed), customers * weeks
+    columns = {
+        "customer_id": np.tile([f"c{number}" for number in range(customers)], weeks),
+        "event_time": FIRST_MONDAY + WEEK * np.arange(weeks).repeat(customers),
+        "target": target,
+    }
+    shared, is_shared = random.random(rows), random.random(rows) < together
+    tables = []
+    for model in "ab":
+        log_odds = np.tile(random.normal(0.5, 1, customers), weeks) + random.normal(0, 0.5, rows)
+        luck = np.where(is_shared, shared, random.random(rows))
+        labels = luck < expit(log_odds + np.log(1 / 9) + shift)
+        tables.append(table(model, expit(log_odds), labels.astype(int), **columns))
+    return pd.concat(tables, ignore_index=True)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-CUSTOMERS = 6000
+CUSTOMERS = 10_000
 WEEKS = 6
 FIRST_DAY = np.datetime64("2025-03-03T00:00:00")
 WEEK = np.timedelta64(7 * 86_400, "s")

@@ -2,9 +2,11 @@
 
     python examples/retail.py FOLDER --kafka localhost:9092          two workers
     python examples/retail.py FOLDER --kafka localhost:9092 --heal   three, and one is killed
+    python examples/retail.py FOLDER --kafka localhost:9092 --fit    two heal to fitted segments
 
-FOLDER holds scores.csv.gz, outcomes.csv.gz, priors.csv and segments.csv, made from the public
-Complete Journey data by 84.51°. With --heal the segments are ranked, and the first priors wrong.
+FOLDER holds scores.csv.gz, holdout.csv.gz, outcomes.csv.gz, priors.csv and segments.csv, made from
+the public Complete Journey data by 84.51°.
+With --heal the segments are ranked, and the first priors wrong.
 """
 
 import argparse
@@ -143,6 +145,7 @@ def main():
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
     parser.add_argument("--kafka", default="localhost:9092")
     parser.add_argument("--heal", action="store_true")
+    parser.add_argument("--fit", action="store_true")
     given = parser.parse_args()
     data, priors = given.folder, given.folder / "priors.csv"
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
@@ -153,6 +156,10 @@ def main():
             if given.heal:
                 heal_with_a_crash(stack, priors)
             else:
+                run_two_workers(stack)
+            if given.fit:
+                stream_calib("segment", "fit", data / "holdout.csv.gz", "--out", "fitted.toml")
+                stream_calib("registry", "publish", "fitted.toml")
                 run_two_workers(stack)
         events = stream_calib("tail", "calibrated", "--from-beginning", "--no-follow").count(b"\n")
         print(f"{events:,} calibrated events.")

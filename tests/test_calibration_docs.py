@@ -7,7 +7,7 @@ def test_the_walkthrough_runs_as_written(tmp_path):
 
 
 def test_the_notebook_example_runs_as_written(tmp_path):
-    run_page("docs/calibration.md", tmp_path)
+    run_page("docs/notebooks.md", tmp_path)
 
 
 def test_the_sample_entries_can_be_published(tmp_path):

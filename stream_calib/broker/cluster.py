@@ -109,8 +109,6 @@ class Cluster:
             raise explained(found.error, f"describe topic {topic}")
         return [TopicPartition(topic, partition) for partition in sorted(found.partitions)]
 
-    places = partitions  # The name by which the soak still calls it.
-
     def topic_config(self, topic: str) -> dict[str, str]:
         (answer,) = self.admin.describe_configs(
             [ConfigResource("topic", topic)], request_timeout=TIMEOUT_SECONDS

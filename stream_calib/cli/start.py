@@ -1,18 +1,15 @@
 """`init` and `demo`: the two ways to begin."""
 
 import shlex
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from stream_calib.cli.printing import printable
-from stream_calib.errors import UsageError
 
 app = typer.Typer(no_args_is_help=True)
 
-_STARTER_FILES = ("stream-calib.toml", "registry.toml", "scores.csv")
 _NEXT_STEPS = """\
 Wrote stream-calib.toml (settings), registry.toml (calibrations and segments)
 and scores.csv (made-up scores).
@@ -31,17 +28,9 @@ Then set kafka.bootstrap_servers in stream-calib.toml, and run it on Kafka:
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path()) -> None:
     """Write starter settings, registry entries and a few made-up scores."""
-    from importlib.resources import files
+    from stream_calib.demo.starting import write_starter_files
 
-    from stream_calib.files.writing import atomic_output
-
-    for path in (folder / name for name in _STARTER_FILES):
-        if path.exists() or path.is_symlink():
-            raise UsageError(f"{path} exists, so nothing was written. Name another folder.")
-    with ExitStack() as all_or_none:
-        for name in _STARTER_FILES:
-            draft = all_or_none.enter_context(atomic_output(folder / name))
-            draft.write_bytes((files("stream_calib.demo") / "starter" / name).read_bytes())
+    write_starter_files(folder)
     change_folder = "" if folder == Path() else f"\n  cd {printable(shlex.quote(str(folder)))}\n"
     print(_NEXT_STEPS.format(change_folder=change_folder))
 

@@ -85,5 +85,5 @@ def _down_sample(labels: Bools, random: np.random.Generator) -> Bools:
 
 
 def _train(habits: Floats, labels: Bools) -> Floats:
-    loss = logistic_loss(Counts(1.0 * labels, 1.0 - labels), 0, habits.T)
+    loss = logistic_loss(Counts.of(labels.astype(np.float64), np.ones(len(labels))), 0, habits.T)
     return minimise(loss, np.full(habits.shape[1], -np.inf))

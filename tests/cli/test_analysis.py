@@ -64,7 +64,7 @@ def test_the_retail_data_give_the_reference_figures(run, shared):
         assert ours["lift_95"] == pytest.approx(theirs["prior"]["lift_95"], abs=5e-4)
 
     judged = json.loads(run(*report, "--max-drift", 0.1, "--json", status=3).out)
-    assert {each["verdict"] for each in judged["segments"]} <= {"drift", "watch"}
+    assert {each["verdict"] for each in judged["segments"]} == {"drift"}
     totals = judged["segment_totals"]
     assert (totals["positives"], round(totals["expected"])) == (19_399, 8_708)
     for before, after, right in [

@@ -38,7 +38,7 @@ def test_a_cut_is_a_prefix_of_nearly_the_size_asked_for(shape, partitions, custo
         )
         size, wanted = int(is_in.sum()), wanted_size(definition, customers)
         assert is_in[ranking[:size]].all()
-        assert abs(size - wanted) <= (0.01 * wanted if wanted > 100 else 0)
+        assert abs(size - wanted) <= (0.01 * wanted if wanted > 200 else 0)
 
 
 def test_a_share_is_rounded_up_as_a_decimal():

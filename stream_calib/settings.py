@@ -125,6 +125,7 @@ class JoinSettings(Section):
     partitions: int = Field(default=12, ge=1, le=4096)
     retention: Duration | None = None
     cut_interval: Duration = 10_000
+    max_opt_out_lag: Annotated[Duration, Field(ge=1000)] = 30_000
     erase_interval: Duration = 60_000
 
 

@@ -34,12 +34,13 @@ def gaps(cluster: Cluster, layout: TopicLayout) -> Iterator[Gap]:
 
 
 def reset_lost_offsets(settings: Settings, latest: bool) -> Offsets:
-    """The shuffle always goes on from its start, since joining a score again changes nothing."""
+    """The shuffle and opt-outs always go on from their start: joining again changes nothing."""
     cluster, layout = Cluster(settings.kafka), TopicLayout(settings)
     existing_partitions(cluster, layout.marks)
+    skippable = set(layout.inputs) - {each.topic for each in settings.suppressions}
     by_group: dict[str, Offsets] = defaultdict(dict)
     for group, tp, start, end in gaps(cluster, layout):
-        by_group[group][tp] = end if latest and tp.topic in layout.inputs else start
+        by_group[group][tp] = end if latest and tp.topic in skippable else start
     for group, offsets in by_group.items():
         _set_offsets(cluster, group, offsets)
     return {tp: at for offsets in by_group.values() for tp, at in offsets.items()}

@@ -7,6 +7,7 @@ import numpy as np
 from stream_calib.columns import Bools, Hashes, Ints
 from stream_calib.events import MembershipChanges, SegmentScores
 from stream_calib.segments.evaluating import Combined, evaluate
+from stream_calib.segments.holding import HELD, held_flags, reasons_held
 from stream_calib.segments.metadata import MembershipRules
 from stream_calib.segments.plan import Plan
 from stream_calib.segments.state import EMITTED, MEMBER, State
@@ -35,6 +36,7 @@ def refresh(
     reason: Ints | int,
     now: int,
     outbox: Outbox,
+    holds_entries: bool = False,
 ) -> Combined:
     """Bring distinct pairs of customer and segment up to date; return those that changed."""
     plan, store, table = rules.plan, state.store, state.candidates
@@ -51,18 +53,28 @@ def refresh(
     emitted = member | (combined & plan.emits_all.take(found.segment))
     flags = member * np.uint8(MEMBER) | emitted * np.uint8(EMITTED)
     digest = _digest(plan, found) * combined
+    differs = digest != table["digest"].take(rows)
+    expires_at = found.expires_at
+    if holds_entries or before.max() > MEMBER | EMITTED:
+        earlier = reasons_held(before)
+        reason = np.where((earlier < 0) | differs | (reason == BY_REGISTRY), reason, earlier)
+        is_held = holds_entries & ((flags & ~before) > 0)
+        flags = np.where(is_held, flags & before, flags) | held_flags(is_held, reason)
+        member, emitted = (flags & MEMBER) > 0, (flags & EMITTED) > 0
+        expires_at = np.where(is_held, HELD, expires_at)
 
-    changed = ((digest != table["digest"].take(rows)) | (flags != before)).nonzero()[0]
+    changed = (differs | (flags != before)).nonzero()[0]
     table.write(
         rows.take(changed),
         {
             "probability": found.probability.take(changed),
             "digest": digest.take(changed),
-            "expires_at": found.expires_at.take(changed),
+            "expires_at": expires_at.take(changed),
             "flags": flags.take(changed),
         },
     )
-    told = changed[((flags | before).take(changed) & EMITTED) > 0]
+    is_news = differs | (((flags ^ before) & (MEMBER | EMITTED)) > 0)
+    told = (is_news & (((flags | before) & EMITTED) > 0)).nonzero()[0]
     if len(told):
         records = found.take(told).records(plan, store, member.take(told))
         kept = np.where(emitted.take(told), records.probability, np.nan)
@@ -71,7 +83,7 @@ def refresh(
         if outbox.wants_membership and moved.any():
             reasons = np.broadcast_to(reason, len(pairs))[told]
             outbox.membership.append(_membership(records, moved, reasons, now))
-    return found.take(changed)
+    return replace(found, expires_at=expires_at).take(changed)
 
 
 def _digest(plan: Plan, found: Combined) -> Hashes:

@@ -11,6 +11,7 @@ from stream_calib.segments import emitting
 from stream_calib.segments.cuts import RankSummary, summarize_ranks
 from stream_calib.segments.emitting import Outbox
 from stream_calib.segments.healing import Healing, Phase
+from stream_calib.segments.holding import HELD
 from stream_calib.segments.metadata import MembershipRules
 from stream_calib.segments.plan import Plan
 from stream_calib.segments.state import MEMBER, State
@@ -37,6 +38,8 @@ class Partition:
     def __init__(self, state: State, plan: Plan) -> None:
         self.state = state
         self.plan = plan
+        self.holds_entries = False
+        """While this is set, customers leave as usual, but nobody enters."""
         self._rules: MembershipRules | None = None
         self._reset_progress()
 
@@ -162,13 +165,17 @@ class Partition:
         by_registry = (rules.sweeping | rules.recutting).take(item_of(pairs))
         reasons = np.where(by_registry, emitting.BY_REGISTRY, emitting.BY_CUT)
         if now > self.next_expiry:
-            reasons[table["expires_at"].take(table.find(pairs)) < now] = emitting.BY_EXPIRY
+            due_at = table["expires_at"].take(table.find(pairs))
+            is_swept = (due_at == HELD) & rules.sweeping.take(item_of(pairs))
+            reasons[(due_at < now) & ~is_swept] = emitting.BY_EXPIRY
         return reasons
 
     def _refresh(self, pairs: Hashes, reason: Ints | int, now: int, outbox: Outbox) -> None:
         if not len(pairs):
             return
-        changed = emitting.refresh(self.state, self.rules, pairs, reason, now, outbox)
+        changed = emitting.refresh(
+            self.state, self.rules, pairs, reason, now, outbox, self.holds_entries
+        )
         self.next_expiry = int(changed.expires_at.min(initial=self.next_expiry))
         if len(self.stale_summaries) < len(self.plan.ranked):
             touched = distinct(changed.segment)
@@ -182,6 +189,7 @@ class Partition:
         hashes = self.state.store.customers.hashes.take(customer_of(keys))
         member = self.rules.members(segment, table["probability"][rows], hashes, was_member)
         crosses: Bools = (member != was_member) & self.plan.is_ranked.take(segment)
+        crosses &= table["expires_at"][rows] != HELD
         return crosses
 
     def _cross(self, now: int, limit: int, outbox: Outbox) -> int:
@@ -198,7 +206,10 @@ class Partition:
     def _expire(self, now: int, limit: int, outbox: Outbox) -> int:
         table = self.state.candidates
         rows = (table["expires_at"] < now).nonzero()[0]
-        self._refresh(table.keys[rows[:limit]], emitting.BY_EXPIRY, now, outbox)
+        if self.holds_entries:
+            rows = rows[table["expires_at"].take(rows) != HELD]
+        pairs = table.keys[rows[:limit]]
+        self._refresh(pairs, self._overdue_reasons(pairs, now), now, outbox)
         if len(rows) <= limit:
             self.next_expiry = int(table["expires_at"].min())
             self._expiry_rests_until = now + _EXPIRY_PAUSE

@@ -103,6 +103,7 @@ class Worker:
                 jobs: dict[Callable[[], object], float] = {
                     context.versions.refresh: 0,
                     partial(measure_lag, context.cluster, self.stats): 2,
+                    join.opt_out_lag.measure: 0.3,
                     purge: 5,
                 }
                 if until_idle:

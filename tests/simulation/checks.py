@@ -53,6 +53,7 @@ def faults_in(world):
         "segments": segment_faults(fold(records), oracles[len(oracles)], *given),
         "history": history_faults(records, changes),
         "false reason": reason_faults(changes, world, oracles),
+        "opt-outs": Counter("entered in spite of one" for _ in overdue_opt_outs(changes, world)),
         "changelog": Counter("not erased" for _ in erased_scores_in_changelog(world)),
     }
     return Counter({f"{part}: {k}": n for part, faults in found.items() for k, n in faults.items()})
@@ -87,6 +88,23 @@ def was_accepted(letter, event, target):
     name = Series(event["model"], event["model_version"], target, "").name()
     customer = np.array([event["customer_id"].encode()])
     return score_hashes(customer, hash_texts(np.array([name])))[0] in letter.accepted
+
+
+def overdue_opt_outs(changes, world):
+    """Those that were older than the limit when their customer entered, and still in force."""
+    for entry in (each for each in changes if each["change"] == "entered"):
+        sent = [(at, e) for at, e in world.sent[entry["customer_id"]] if at <= entry["changed_at"]]
+        allowed_at = max(
+            (e["event_time"] for _, e in sent if e.get("action") == "allow"), default=0
+        )
+        for at, event in sent:
+            is_overdue = at < entry["changed_at"] - world.settings.join.max_opt_out_lag
+            if (
+                is_overdue
+                and event.get("action", "allow") != "allow"
+                and event["event_time"] >= allowed_at
+            ):
+                yield event
 
 
 def erased_scores_in_changelog(world):

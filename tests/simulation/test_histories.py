@@ -9,6 +9,7 @@ from math import ceil, inf
 import pytest
 
 from stream_calib.errors import StreamCalibError
+from stream_calib.worker.join.opt_out_lag import OptOutLag
 from tests.simulation.checks import LARGE, faults_in, faults_of, history
 from tests.support import sabotage
 from tests.support.oracle import Oracle
@@ -49,8 +50,9 @@ def test_large_histories_reach_approximate_cuts_within_ties():
         lambda patch: sabotage.no_fencing(patch, lambda own, _: own.consumer_group_metadata()),
         sabotage.no_undo,
         sabotage.no_changelog,
+        lambda patch: patch(OptOutLag, "is_caught_up", lambda *_: True),
     ],
-    ids=["fencing", "look at the member id", "undo", "changelog"],
+    ids=["fencing", "look at the member id", "undo", "changelog", "holding entries"],
 )
 def test_histories_go_red_without(take_out, monkeypatch):
     take_out(monkeypatch.setattr)

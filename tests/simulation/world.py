@@ -55,6 +55,7 @@ class Process:
         )
         self.stages = {s.name: s for s in (CalibrateStage(self.context), JoinStage(self.context))}
         self.purge = partial(Purger(world.kafka).purge, self.stages.values())
+        self.measure_opt_out_lag = self.stages["join"].opt_out_lag.measure
         self.loops = {}
 
     def step(self, name):
@@ -89,7 +90,8 @@ class World:
                 "sources": [{"topic": "scores", "format": "json"}],
                 "suppressions": [{"topic": "opt-outs", "format": "json"}],
                 "output": {"format": "json"},
-                "join": join | {"cut_interval": "2s", "erase_interval": "5s"},
+                "join": join
+                | {"cut_interval": "2s", "erase_interval": "5s", "max_opt_out_lag": "2s"},
             }
         )
         self.layout = TopicLayout(self.settings)
@@ -123,12 +125,16 @@ class World:
             self._send_junk: 0.3,
             self._change_registry: 1.5,
             self._run_periodic_jobs: 3,
+            self._measure_opt_out_lag: 6,
             self._pass_time: 2,
             self._move_partition: 1,
             self._start_or_stop: 0.5,
             self._time_out_transactions: 1,
             self._replay: 0.3,
         }
+        if self.random.random() < 0.5:  # These wait for the first workers.
+            self._send_opt_out()
+            self.now += story.MINUTE
         self.kafka.interrupt = self._interrupt
         for action in self.random.choices(list(actions), list(actions.values()), k=steps):
             action()
@@ -145,6 +151,7 @@ class World:
                 self.now += 700
                 for process in self.processes:
                     process.context.versions.refresh()
+                    process.measure_opt_out_lag()
                     for name in process.stages:
                         process.step(name)
                     process.purge()
@@ -239,6 +246,10 @@ class World:
         process = self.random.choice(self.processes)
         process.context.versions.refresh()
         process.purge()
+
+    def _measure_opt_out_lag(self):
+        for process in self.processes:
+            process.measure_opt_out_lag()
 
     def _pass_time(self):
         self.now += self.random.choice([1000, 3000, story.MINUTE, 3 * story.MINUTE])

@@ -15,6 +15,7 @@ from stream_calib.store.updates import FIRST_SCORED, Updates
 from stream_calib.topics.rank_summaries import RankSummaryTopic
 from stream_calib.topics.shuffle import read_shuffle_batch
 from stream_calib.topics.transactions import KeyedRecords, Writes
+from stream_calib.worker.join.opt_out_lag import OptOutLag
 from stream_calib.worker.join.restoring import Restorer
 from stream_calib.worker.join.task import Task
 from stream_calib.worker.monitoring.stats import PartitionStats
@@ -37,6 +38,7 @@ class JoinStage:
         self.offsets: Offsets = {}
         self.flush = Event()
         """While this is set, cuts and erasures do not wait for their intervals."""
+        self.opt_out_lag = OptOutLag(context)
         self._context = context
         self._changelog_bases: Offsets = {}
         self._catalog = Catalog()
@@ -87,6 +89,7 @@ class JoinStage:
         plan, now = self._current_plan(), self._context.clock()
         outbox = Outbox(wants_membership=self._membership is not None)
         self._in_doubt = True
+        self._hold_entries(now)
         for task in self._tasks.values():
             task.adopt(plan)
             if task.is_sweeping:
@@ -169,6 +172,14 @@ class JoinStage:
             fed += int((updates.series < FIRST_SCORED).sum()) * len(plan.version.segments)
             used, weight = used + 1, weight + max(len(updates), fed)
         return used, by_partition
+
+    def _hold_entries(self, now: int) -> None:
+        lag, behind = self.opt_out_lag, []
+        for number, task in self._tasks.items():
+            tp = self._tp(number)
+            task.partition.holds_entries = not lag.is_caught_up(tp, self.offsets.get(tp, 0), now)
+            behind += [number] if task.partition.holds_entries else []
+        self._context.stats.behind_on_opt_outs = sorted(behind) if lag.is_overdue(now) else []
 
     def _move_cuts(self, rank_topic: RankSummaryTopic, now: int) -> None:
         plan, every = self._plan, self._context.settings.join.cut_interval

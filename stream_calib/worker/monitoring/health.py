@@ -34,6 +34,12 @@ def unhealthy(stats: WorkerStats, settings: Settings) -> Iterator[str]:
             )
         elif stall.since < long_ago and not restoring:
             yield f"{tp} has unread records, but is stuck at offset {stall.offset}."
+    if behind := stats.behind_on_opt_outs:
+        yield (
+            f"Opt-outs lag by more than {settings.join.max_opt_out_lag / 1000:g} s "
+            "(join.max_opt_out_lag), so nobody enters a segment in these join partitions: "
+            f"{', '.join(map(str, behind))}."
+        )
     read, dead = stats.recent_input()
     if dead >= max(_FLOOD_FROM_RECORDS, _FLOOD_FROM_SHARE * read):
         yield (

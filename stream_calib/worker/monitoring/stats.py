@@ -124,6 +124,8 @@ class WorkerStats:
         self.event_age_seconds: float | None = None
         self.partitions: dict[int, PartitionStats] = {}
         self.lag: Offsets = {}
+        self.behind_on_opt_outs: list[int] = []
+        """The join partitions in which nobody may enter a segment."""
         self.stalls: dict[TopicPartition, Stall] = {}
         self.problems: deque[Problem] = deque(maxlen=20)
         self._logged_at: dict[str, int] = {}

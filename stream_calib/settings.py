@@ -63,6 +63,7 @@ class KafkaSettings(Section):
     bootstrap_servers: str = Field(min_length=1)
     create_topics: bool = True
     replication_factor: int = Field(default=-1, ge=-1)
+    topic_config: dict[str, str | bool | int | float] = {}
     token_provider: CallableName | None = None
     client: dict[str, str | bool | int | float] = Field(default={}, repr=False)
 

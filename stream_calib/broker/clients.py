@@ -29,7 +29,25 @@ _FIXED = {
     "partition.assignment.strategy": "cooperative-sticky",
     "partitioner": "murmur2_random",
 }
-_RESERVED = {*_FIXED, "group.id", "group.instance.id", "transactional.id", "enable.partition.eof"}
+_RESERVED = {
+    *_FIXED,
+    "delivery.report.only.error",
+    "enable.partition.eof",
+    "group.id",
+    "group.instance.id",
+    "logger",
+    "transactional.id",
+}
+_ALIASES = {"request.required.acks": "acks", "auto.commit.enable": "enable.auto.commit"}
+GROUP_DEFAULTS = {
+    "session.timeout.ms": 10_000,
+    "heartbeat.interval.ms": 500,
+    "max.poll.interval.ms": 60_000,
+    "queued.min.messages": 50_000,
+}
+SMALL_FETCHES = {"fetch.max.bytes": 64 * 1024}
+"""For what others wrote. The limit counts compressed bytes, and the client expands a whole fetch
+at once, so nothing else bounds its memory."""
 _DEFAULTS = {
     "client.id": "stream-calib",
     "compression.type": "lz4",
@@ -47,17 +65,11 @@ _DEFAULTS = {
 
 def client_config(kafka: KafkaSettings, **defaults: Any) -> dict[str, Any]:
     """Lay `[kafka.client]` over the defaults. What the guarantees rest on cannot be changed."""
-    for key in _RESERVED & kafka.client.keys():
-        if str(kafka.client[key]).lower() != str(_FIXED.get(key)).lower():
-            raise UsageError(
-                f"kafka.client: {key!r} is set by stream-calib, whose guarantees rest on it. "
-                "Remove it."
-            )
     config = {"bootstrap.servers": kafka.bootstrap_servers, "logger": LIBRARY_LOG}
     if kafka.token_provider:
         provider = load_function("kafka.token_provider", kafka.token_provider)
         config |= {"sasl.mechanism": "OAUTHBEARER", "oauth_cb": provider}
-    return config | _DEFAULTS | _FIXED | defaults | kafka.client
+    return config | _DEFAULTS | _FIXED | defaults | _chosen(kafka)
 
 
 def new_admin(kafka: KafkaSettings, **defaults: Any) -> AdminClient:
@@ -69,13 +81,37 @@ def new_producer(kafka: KafkaSettings, **defaults: Any) -> Producer:
 
 
 def new_consumer(kafka: KafkaSettings, group: str, **defaults: Any) -> Consumer:
-    return _build(Consumer, client_config(kafka, **{"group.id": group} | defaults))
+    """A fetch is small enough for a slow link. A larger record still arrives, by itself."""
+    config = client_config(kafka, **{"group.id": group, "fetch.max.bytes": 2**20} | defaults)
+    # The client wants this to be below the size of a fetch, though it only limits what is produced.
+    return _build(Consumer, config | {"message.max.bytes": 1000})
 
 
 def new_reader(kafka: KafkaSettings, group: str, **defaults: Any) -> Consumer:
     """A consumer for `assign`, which reports each partition's end. It never joins its group."""
     reading = {"enable.partition.eof": True, "auto.offset.reset": "earliest"}
     return new_consumer(kafka, group, **reading | defaults)
+
+
+def _chosen(kafka: KafkaSettings) -> dict[str, Any]:
+    """A key that repeats one of our values is dropped, since some clients need another value."""
+    chosen = {}
+    for key, value in kafka.client.items():
+        name = key.removeprefix("topic.")  # The client takes either spelling.
+        name = _ALIASES.get(name, name)
+        if name not in _RESERVED:
+            chosen[key] = value
+        elif name not in _FIXED or _spelling(name, value) != _spelling(name, _FIXED[name]):
+            raise UsageError(
+                f"kafka.client: {key!r} is set by stream-calib, whose guarantees rest on it. "
+                "Remove it."
+            )
+    return chosen
+
+
+def _spelling(name: str, value: object) -> str:
+    text = str(value).lower()
+    return "all" if (name, text) == ("acks", "-1") else text
 
 
 def _build(kind: Callable[[dict[str, Any]], _Client], config: dict[str, Any]) -> _Client:
@@ -85,3 +121,5 @@ def _build(kind: Callable[[dict[str, Any]], _Client], config: dict[str, Any]) ->
         cause = error.args[0].str()
         key = "kafka.token_provider" if "token" in cause.lower() else "kafka.client"
         raise UsageError(f"{key}: {cause}") from None
+    except (TypeError, ValueError) as error:  # A key that takes a Python object.
+        raise UsageError(f"kafka.client: {error}") from None

@@ -6,7 +6,15 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, Message, Producer
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    TopicCollection,
+)
 from confluent_kafka import TopicPartition as ClientPartition
 from confluent_kafka.admin import ConfigResource, OffsetSpec  # type: ignore[attr-defined]
 
@@ -109,6 +117,10 @@ class Cluster:
             raise explained(found.error, f"describe topic {topic}")
         return [TopicPartition(topic, partition) for partition in sorted(found.partitions)]
 
+    def topic_ids(self, topics: Collection[str]) -> dict[str, str]:
+        """Of those that exist. A topic that is deleted and made again gets another."""
+        return self._ask_leaders(topics, partial(self._describe_ids, topics)) if topics else {}
+
     def topic_config(self, topic: str) -> dict[str, str]:
         (answer,) = self.admin.describe_configs(
             [ConfigResource("topic", topic)], request_timeout=TIMEOUT_SECONDS
@@ -160,6 +172,18 @@ class Cluster:
             for topic in topics:
                 self.partitions(topic)  # This refreshes the client's metadata.
             return ask()
+
+    def _describe_ids(self, topics: Collection[str]) -> dict[str, str]:
+        asked, ids = TopicCollection(list(topics)), {}
+        answers = self.admin.describe_topics(asked, request_timeout=TIMEOUT_SECONDS)
+        for topic, answer in answers.items():
+            try:
+                ids[topic] = str(self.wait(answer, f"describe topic {topic}").topic_id)
+            except Unavailable:
+                failure = answer.exception() if answer.done() else None
+                if not failure or failure.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    raise
+        return ids
 
     def _delete_records(self, before: Offsets) -> None:
         answers = self.admin.delete_records(to_client(before), request_timeout=TIMEOUT_SECONDS)

@@ -13,11 +13,16 @@ _MISSING_RIGHT = {
 
 
 def refusal(error: KafkaError, doing: str) -> StreamCalibError | None:
-    """The error to stop with, where Kafka has refused our credentials or our rights."""
+    """The error to stop with, where Kafka has refused our credentials, rights or settings."""
     if error.code() in _MISSING_RIGHT:
         return StreamCalibError(
             f"Kafka denied the right to {doing}: {error.str()} ({error.name()}). "
             "Grant the rights that `stream-calib topics plan` lists."
+        )
+    if error.code() == KafkaError.INVALID_SESSION_TIMEOUT:
+        return StreamCalibError(
+            "The brokers do not allow this session.timeout.ms. In [kafka.client], set one between "
+            "their group.min.session.timeout.ms and group.max.session.timeout.ms."
         )
     # A broker that goes down in mid-handshake is reported under these codes too.
     if any(word in error.str().lower() for word in ("transport", "disconnect", "reset by peer")):

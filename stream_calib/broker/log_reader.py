@@ -6,11 +6,13 @@ from contextlib import closing
 
 from confluent_kafka import KafkaError, Message
 
+from stream_calib.broker.clients import SMALL_FETCHES
 from stream_calib.broker.cluster import Cluster, Offsets, TopicPartition, from_client, to_client
 from stream_calib.broker.faults import refusal
 from stream_calib.errors import StreamCalibError, Unavailable
 from stream_calib.settings import KafkaSettings
 
+POLL_BYTES = 64 * 2**20
 _STALL_SECONDS = 90
 """Longer than the default timeout of another producer's transaction, which holds readers back."""
 
@@ -18,9 +20,11 @@ _STALL_SECONDS = 90
 class LogReader:
     """Follows partitions, and knows how far it has come, past markers and aborted records."""
 
-    def __init__(self, cluster: Cluster, follows: bool = False) -> None:
+    def __init__(self, cluster: Cluster, follows: bool = False, **config: int) -> None:
         """The end of a log is only reported once a fetch has waited, so that wait is short."""
-        self._consumer = cluster.new_reader(**{"fetch.wait.max.ms": 500 if follows else 10})
+        self._consumer = cluster.new_reader(
+            **{"fetch.wait.max.ms": 500 if follows else 10} | config
+        )
         self._reached: Offsets = {}
 
     def add(self, starts: Offsets) -> None:
@@ -40,7 +44,9 @@ class LogReader:
     def poll(self, max_records: int, timeout: float) -> list[Message]:
         messages = self._consumer.consume(1, timeout)
         if messages:
-            messages += self._consumer.consume(max_records, 0)
+            messages += self._consumer.consume(
+                records_like(messages[0], max_records, POLL_BYTES), 0
+            )
         records = []
         for message in messages:
             error = message.error()
@@ -62,6 +68,11 @@ class LogReader:
     def _advance(self, offsets: Offsets) -> None:
         for tp in offsets.keys() & self._reached.keys():
             self._reached[tp] = max(self._reached[tp], offsets[tp])
+
+
+def records_like(first: Message, max_records: int, max_bytes: int) -> int:
+    """How many more to take after this one: the client counts only records, not their bytes."""
+    return max(1, min(max_records, max_bytes // max(1, len(first))))
 
 
 def existing_partitions(cluster: Cluster, topic: str) -> list[TopicPartition]:
@@ -94,7 +105,7 @@ def read_partitions(
     ends = {tp: end for tp, end in ends.items() if end > first[tp]}
     if not ends:
         return
-    with closing(LogReader(cluster)) as reader:
+    with closing(LogReader(cluster, False, **SMALL_FETCHES)) as reader:
         reader.add({tp: first[tp] for tp in ends})
         waiting_since = time.monotonic()
         while not reader.has_reached(ends):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import NewTopic  # type: ignore[attr-defined]
@@ -12,6 +12,8 @@ from stream_calib.broker.faults import refusal
 from stream_calib.errors import StreamCalibError, Unavailable
 from stream_calib.settings import KafkaSettings
 
+RETENTION_KEYS = ("cleanup.policy", "retention.ms", "retention.bytes")
+
 
 @dataclass(frozen=True)
 class TopicSpec:
@@ -19,18 +21,33 @@ class TopicSpec:
     partitions: int
     config: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def holds_state(self) -> bool:
+        """Then its retention keys decide whether Kafka drops records that are still needed."""
+        return "cleanup.policy" in self.config
+
+    def as_created(self, kafka: KafkaSettings) -> "TopicSpec":
+        """With `kafka.topic_config` laid over it, except where that would lose state."""
+        config = dict(self.config)
+        for key, value in kafka.topic_config.items():
+            if value is False:
+                config.pop(key, None)
+            elif not (self.holds_state and key in RETENTION_KEYS):
+                config[key] = "true" if value is True else str(value)
+        return replace(self, config=config)
+
 
 def ensure_topics(kafka: KafkaSettings | Cluster, specs: Sequence[TopicSpec]) -> None:
     cluster = kafka if isinstance(kafka, Cluster) else Cluster(kafka)
     cluster.connect()
     missing = [spec for spec in specs if not cluster.partitions(spec.name)]
     if missing:
-        _create(cluster, missing)
+        create_topics(cluster, missing)
     for spec in specs:  # Another worker may have created one a moment ago.
         _await_leaders(cluster, spec.name)
 
 
-def _create(cluster: Cluster, missing: Sequence[TopicSpec]) -> None:
+def create_topics(cluster: Cluster, missing: Sequence[TopicSpec], dry_run: bool = False) -> None:
     if not cluster.kafka.create_topics:
         raise StreamCalibError(
             "kafka.create_topics is false, and these topics are missing: "
@@ -38,17 +55,28 @@ def _create(cluster: Cluster, missing: Sequence[TopicSpec]) -> None:
             "Create them as `stream-calib topics plan` lists them."
         )
     replicas = cluster.kafka.replication_factor
-    requests = [NewTopic(s.name, s.partitions, replicas, config=dict(s.config)) for s in missing]
-    for name, answer in cluster.admin.create_topics(requests, request_timeout=20).items():
+    specs = {spec.name: spec.as_created(cluster.kafka) for spec in missing}
+    asked = [NewTopic(n, s.partitions, replicas, config=dict(s.config)) for n, s in specs.items()]
+    answers = cluster.admin.create_topics(asked, request_timeout=20, validate_only=dry_run)
+    for name, answer in answers.items():
         try:
             answer.result()
         except KafkaException as failure:
             error = failure.args[0]
             if error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                kind = Unavailable if error.code() == KafkaError._TIMED_OUT else StreamCalibError
-                raise refusal(error, f"create topic {name}") or kind(
-                    f"Kafka could not create topic {name}: {error.str()}"
-                ) from None
+                raise _not_created(specs[name], error) from None
+
+
+def _not_created(spec: TopicSpec, error: KafkaError) -> StreamCalibError:
+    cause = f"Kafka could not create topic {spec.name}: {error.str().rstrip('.')}."
+    if error.code() == KafkaError._TIMED_OUT:
+        return Unavailable(cause)
+    if error.code() == KafkaError.INVALID_REPLICATION_FACTOR:
+        return StreamCalibError(f"{cause} Change kafka.replication_factor.")
+    return refusal(error, f"create topic {spec.name}") or StreamCalibError(
+        f"{cause} It was to set {', '.join(spec.config) or 'nothing'}. Change a key with "
+        'kafka.topic_config, or leave it out, as in topic_config = { "segment.ms" = false }.'
+    )
 
 
 def _await_leaders(cluster: Cluster, topic: str) -> None:

@@ -5,6 +5,7 @@ Each module imports what a command needs inside that command, so that `--help` s
 
 import io
 import os
+import signal
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -50,10 +51,30 @@ def _options(
 def main() -> None:
     # Nothing here multiplies large matrices, and idle BLAS threads spin at start-up.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # Closed. This also keeps a socket from taking its number.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the encoding of a pipe.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="stream-calib")
+        _run()
+    except (SystemExit, BrokenPipeError) as ending:
+        # Typer and Rich both turn a broken pipe into status 1. The signal's default action is not
+        # set any earlier, since a broken socket would then end a worker.
+        if isinstance(ending, BrokenPipeError) or isinstance(ending.__context__, BrokenPipeError):
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGPIPE)
+        raise
+
+
+def _run() -> None:
+    try:
+        try:
+            app(prog_name="stream-calib")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        raise
     except StreamCalibError as error:
         print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         sys.exit(error.exit_status)

@@ -83,26 +83,29 @@ def tail(
 def plan(
     as_json: AsJson = False, config: Config = DEFAULT_CONFIG, registry: RegistryLocation = None
 ) -> None:
-    """List the topics, their settings, and the access rights that a worker needs."""
+    """List the topics, their settings, and the access rights that go with them."""
     from dataclasses import asdict
 
     from stream_calib.topics.layout import TopicLayout
+    from stream_calib.topics.rights import acls
 
     layout = TopicLayout(settings_for_command(config, registry))
+    specs = [spec.as_created(layout.settings.kafka) for spec in layout.own_topics]
     if as_json:
         whole = {
-            "topics": [asdict(spec) for spec in layout.own_topics],
+            "topics": [asdict(spec) for spec in specs],
             "sources": layout.inputs,
             "groups": [layout.group(stage) for stage in layout.topics_read],
-            "rights": [acl._asdict() for acl in layout.acls],
+            "rights": [acl._asdict() for acl in acls(layout)],
         }
         print(json.dumps(whole, indent=2))
         return
     rows = [
         (spec.name, spec.partitions, " ".join(f"{k}={v}" for k, v in spec.config.items()))
-        for spec in layout.own_topics
+        for spec in specs
     ]
     print_table(("topic", "partitions", "settings"), rows, title="Topics", right=["partitions"])
     print()
-    acls = [(*acl[:3], ", ".join(acl.operations)) for acl in layout.acls]
-    print_table(("resource", "name", "pattern", "operations"), acls, title="Rights of a worker")
+    rights = [(*acl[:3], ", ".join(acl.operations), acl.needed_by) for acl in acls(layout)]
+    print_table(("resource", "name", "pattern", "operations", "needed by"), rights, title="Rights")
+    print("\nCommands also need the worker's rights. `send` needs Write on its source as well.")

@@ -72,14 +72,20 @@ def resume(
     ],
     config: Config = DEFAULT_CONFIG,
 ) -> None:
-    """Mend offsets that have expired, or that retention has passed. Stop all workers first.
+    """Go on after lost offsets, or a topic that was made anew. Stop all workers first.
 
     From earliest, nothing more is missed, but scores that were read before appear twice on the
     calibrated topic. From latest, none is doubled, but unread ones are skipped.
     """
-    from stream_calib.operations.resuming import reset_lost_offsets
+    from stream_calib.operations import resuming
 
-    moved = reset_lost_offsets(settings_for_command(config, None), latest=start is Start.LATEST)
+    moved, losses = resuming.resume(settings_for_command(config, None), start is Start.LATEST)
+    for topic, loss in losses.items():
+        print(f"{topic} is accepted as a new topic. {loss}")
     for tp, offset in sorted(moved.items()):
         print(f"{tp} goes on at offset {offset}.")
-    note("Start the workers again." if moved else "All offsets are sound. Nothing was changed.")
+    note(
+        "Start the workers again."
+        if moved or losses
+        else "All offsets are sound. Nothing was changed."
+    )

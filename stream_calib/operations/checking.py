@@ -9,9 +9,11 @@ from confluent_kafka import Message
 from stream_calib.broker.cluster import Cluster
 from stream_calib.broker.log_reader import read_partitions
 from stream_calib.broker.registry_store import open_registry
+from stream_calib.broker.topics import create_topics
 from stream_calib.columns import Columns
 from stream_calib.errors import StreamCalibError
 from stream_calib.events import Rejection, Scores
+from stream_calib.operations.preflight import is_free, try_clients
 from stream_calib.operations.resuming import gaps
 from stream_calib.registry.checks import idle_inputs
 from stream_calib.registry.versions import Version
@@ -19,12 +21,15 @@ from stream_calib.segments.calibrating import calibrate
 from stream_calib.segments.series import SeriesCalibrations, new_series_index
 from stream_calib.settings import Settings, SourceSettings
 from stream_calib.times import format_time, wall_clock
+from stream_calib.topics.conflicts import conflicts, describe_other_registry
 from stream_calib.topics.layout import TopicLayout
-from stream_calib.topics.provisioning import unsafe_settings
+from stream_calib.topics.marks import Marks, read_marks
+from stream_calib.topics.provisioning import join_partitions, unsafe_settings
+from stream_calib.wire.outputs import EventWriter
 from stream_calib.wire.schema_registry import open_schema_registry
 from stream_calib.wire.sources import OutcomeSource, ScoreSource, SuppressionSource
 
-_SAMPLED, _SHOWN = 200, 3
+_SAMPLED, _SAMPLED_BYTES, _SHOWN = 200, 32 * 2**20, 3
 _HIDDEN_FIELDS = ("origin", "class_count", "threshold", "positive", "registry_version")
 _AnySource = ScoreSource | SuppressionSource | OutcomeSource
 
@@ -45,6 +50,7 @@ class _Check:
         self._layout = TopicLayout(settings)
         self._cluster = Cluster(settings.kafka)
         self._version = Version(0)
+        self._marks = Marks()
         self._schemas = open_schema_registry(settings.schema_registry)
         self._sources: list[_AnySource] = [
             *(ScoreSource(each, self._schemas) for each in settings.sources),
@@ -61,8 +67,10 @@ class _Check:
             return
         yield Finding("ok", f"Kafka at {self._settings.kafka.bootstrap_servers}")
         steps: list[Callable[[], Iterator[Finding]]] = [
+            self._clients,
+            self._listener,
             self._topics,
-            self._offsets,
+            self._state,
             self._registry,
             self._schema_registry,
             *(partial(self._source, source) for source in self._sources),
@@ -73,12 +81,23 @@ class _Check:
             except StreamCalibError as error:
                 yield Finding("FAIL", str(error))
 
+    def _clients(self) -> Iterator[Finding]:
+        try_clients(self._cluster, self._layout)
+        yield Finding("ok", "A transactional producer and a consumer start")
+
+    def _listener(self) -> Iterator[Finding]:
+        if (listen := self._settings.http.listen) and not is_free(listen):
+            yield Finding("warn", f"http.listen: {listen} is in use, perhaps by a worker")
+
     def _topics(self) -> Iterator[Finding]:
         cluster, layout = self._cluster, self._layout
         missing = [spec.name for spec in layout.own_topics if not cluster.partitions(spec.name)]
         if not missing:
             yield Finding("ok", f"All {len(layout.own_topics)} topics exist")
         elif self._settings.kafka.create_topics:
+            create_topics(
+                cluster, [s for s in layout.own_topics if s.name in missing], dry_run=True
+            )
             yield Finding("ok", f"A worker will create {', '.join(missing)}")
         else:
             names = ", ".join(missing)
@@ -88,9 +107,15 @@ class _Check:
                 for fault in unsafe_settings(spec, cluster.topic_config(spec.name)):
                     yield Finding("FAIL" if spec in layout.internal else "warn", fault)
 
-    def _offsets(self) -> Iterator[Finding]:
-        if self._cluster.partitions(self._layout.marks):
-            for gap in gaps(self._cluster, self._layout):
+    def _state(self) -> Iterator[Finding]:
+        cluster, layout = self._cluster, self._layout
+        if has_marks := cluster.partitions(layout.marks):
+            self._marks = read_marks(cluster, layout)
+        yield from (Finding("FAIL", each) for each in conflicts(cluster, layout, self._marks))
+        if cluster.partitions(layout.shuffle) and cluster.partitions(layout.changelog):
+            join_partitions(cluster, layout, self._marks)
+        if has_marks:
+            for gap in gaps(cluster, layout):
                 cause = f"The offset of {gap.tp} is lost, or retention has passed it."
                 yield Finding("FAIL", f"{cause} See `stream-calib resume --help`.")
 
@@ -98,6 +123,9 @@ class _Check:
         settings = self._settings
         with open_registry(settings.registry_location, settings.kafka) as registry:
             self._version = version = registry.in_force(settings.registry.version)
+            used = max(self._marks.digests, default=0)
+            if used and registry.get(used).digest != self._marks.digests[used]:
+                yield Finding("FAIL", describe_other_registry(used, registry.location))
         if not version.number:
             cause = "is empty, so scores would become dead letters"
             yield Finding("warn", f"The registry {registry.location} {cause}")
@@ -110,6 +138,11 @@ class _Check:
     def _schema_registry(self) -> Iterator[Finding]:
         if self._schemas:
             self._schemas.check()
+            access, output = self._settings.schema_registry, self._settings.output
+            for kind in ("calibrated", "segments", "membership"):
+                topic = self._settings.output_topic(kind)
+                if topic and output.format == "avro" and access and not access.auto_register:
+                    EventWriter(kind, topic, output.format, self._schemas).prepare()
             yield Finding("ok", f"Schema Registry at {self._schemas.address}")
 
     def _source(self, source: _AnySource) -> Iterator[Finding]:
@@ -156,8 +189,12 @@ class _Check:
         first, ends = cluster.starts(partitions), cluster.stable_ends(partitions)
         each = max(5, _SAMPLED // len(partitions))
         starts = {tp: max(first[tp], ends[tp] - each) for tp in partitions}
-        batches = read_partitions(cluster, partitions, starts, ends=ends)
-        return [message for batch in batches for message in batch][-_SAMPLED:]
+        sample: list[Message] = []
+        for batch in read_partitions(cluster, partitions, starts, ends=ends):
+            sample += batch
+            if sum(map(len, sample)) > _SAMPLED_BYTES:
+                break
+        return sample[-_SAMPLED:]
 
 
 def _describe_row(events: Columns, row: int) -> str:

@@ -1,6 +1,4 @@
-"""The topics and groups of one installation, and the rights that a worker needs on them."""
-
-from typing import NamedTuple
+"""The topics and groups of one installation."""
 
 from stream_calib.broker.registry_store import registry_topic
 from stream_calib.broker.topics import TopicSpec
@@ -13,13 +11,6 @@ _COMPACTED = {"cleanup.policy": "compact"}
 _SMALL_SEGMENTS = {"segment.bytes": str(64 * 2**20), "segment.ms": "3600000"}
 """Kafka only compacts or deletes closed segment files."""
 _THIRTY_DAYS = {"retention.ms": str(30 * 86_400_000)}
-
-
-class Acl(NamedTuple):
-    resource: str
-    name: str
-    pattern: str
-    operations: tuple[str, ...]
 
 
 class TopicLayout:
@@ -67,23 +58,9 @@ class TopicLayout:
     def own_topics(self) -> list[TopicSpec]:
         return self.outputs + self.internal + self.registry
 
+    @property
+    def all_topics(self) -> list[str]:
+        return [*self.inputs, *(spec.name for spec in self.own_topics)]
+
     def input_spec(self, topic: str) -> TopicSpec:
         return TopicSpec(topic, self.settings.join.partitions)
-
-    @property
-    def acls(self) -> list[Acl]:
-        create = ("Create",) if self.settings.kafka.create_topics else ()
-        operations: dict[str, tuple[str, ...]] = dict.fromkeys(self.inputs, ("Read",))
-        for spec in self.outputs:
-            operations[spec.name] = ("Write", "DescribeConfigs", *create)
-        for spec in self.internal:
-            purge = ("Delete",) if spec.config["cleanup.policy"] == "delete" else ()
-            operations[spec.name] = ("Read", "Write", "DescribeConfigs", *purge, *create)
-        for spec in self.registry:
-            operations[spec.name] = ("Read", *create)
-        prefix = f"{self.settings.name}."
-        return [
-            *(Acl("topic", name, "literal", each) for name, each in operations.items()),
-            Acl("group", prefix, "prefixed", ("Read",)),
-            Acl("transactional-id", prefix, "prefixed", ("Write",)),
-        ]

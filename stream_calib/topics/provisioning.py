@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from stream_calib.broker.cluster import Cluster
-from stream_calib.broker.topics import TopicSpec, ensure_topics
+from stream_calib.broker.topics import RETENTION_KEYS, TopicSpec, ensure_topics
 from stream_calib.errors import StreamCalibError
 from stream_calib.topics.layout import MAX_RECORD_BYTES, TopicLayout
 from stream_calib.topics.marks import Marks, read_marks
@@ -51,19 +51,19 @@ def provision(cluster: Cluster, layout: TopicLayout) -> tuple[TopicLimits, Marks
     marks = read_marks(cluster, layout)
     batch_bytes = min(*sizes.values(), _KAFKA_DEFAULT_BYTES)
     letter_bytes = min(sizes[layout.dead_letters], sizes[layout.retry])
-    return TopicLimits(_join_partitions(cluster, layout, marks), batch_bytes, letter_bytes), marks
+    return TopicLimits(join_partitions(cluster, layout, marks), batch_bytes, letter_bytes), marks
 
 
 def unsafe_settings(spec: TopicSpec, actual: Mapping[str, str]) -> Iterator[str]:
-    for key in ("cleanup.policy", "retention.ms", "retention.bytes"):
-        if "cleanup.policy" in spec.config and spec.config.get(key, actual[key]) != actual[key]:
+    for key in RETENTION_KEYS if spec.holds_state else ():
+        if key in actual and spec.config.get(key, actual[key]) != actual[key]:
             yield (
                 f"Topic {spec.name} has {key}={actual[key]}, under which Kafka would drop "
                 f"records that are still needed. Set it to {spec.config[key]}."
             )
 
 
-def _join_partitions(cluster: Cluster, layout: TopicLayout, marks: Marks) -> int:
+def join_partitions(cluster: Cluster, layout: TopicLayout, marks: Marks) -> int:
     """Customers are placed by this number, so it can never change."""
     count = len(cluster.partitions(layout.shuffle))
     first_count = marks.partitions or count

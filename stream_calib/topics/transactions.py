@@ -20,7 +20,8 @@ from stream_calib.topics.layout import MAX_RECORD_BYTES
 
 Headers = list[tuple[str, Any]]
 ANY_PARTITION = -1
-_RETRY_SECONDS = 20
+TRANSACTION_SECONDS = 10
+"""A dead worker's transaction holds all readers back for this long."""
 _ABORTS_PER_PRODUCER = 2
 """An abort does not mend everything: a broker forgets an idle transactional id, for one."""
 
@@ -65,7 +66,9 @@ class TransactionalProducer:
         transactional_id: str,
         batch_bytes: int,
         on_wait: Callable[[str], None],
+        timeout_seconds: float = TRANSACTION_SECONDS,
     ) -> None:
+        timeout_ms = cluster.kafka.client.get("transaction.timeout.ms", int(timeout_seconds * 1000))
         self._on_wait = on_wait
         self._id = transactional_id
         self._aborts_in_a_row = 0
@@ -73,8 +76,7 @@ class TransactionalProducer:
             cluster.new_producer,
             **{
                 "transactional.id": transactional_id,
-                # A dead worker's transaction holds all readers back for this long.
-                "transaction.timeout.ms": 10_000,
+                "transaction.timeout.ms": timeout_ms,
                 "message.max.bytes": MAX_RECORD_BYTES,
                 "batch.size": batch_bytes,
                 "queue.buffering.max.messages": 500_000,
@@ -86,11 +88,12 @@ class TransactionalProducer:
             },
         )
         self._start(timeout=inf)
+        self.timeout_seconds = float(timeout_ms) / 1000
 
     def commit(self, writes: Writes, offsets: Offsets | None = None, member: Any = None) -> None:
         """`member` is the consumer's group metadata, by which the broker fences a past owner."""
         if self._aborts_in_a_row >= _ABORTS_PER_PRODUCER:
-            self._start(_RETRY_SECONDS)
+            self._start()
         producer = self._producer
         try:
             producer.begin_transaction()
@@ -106,7 +109,7 @@ class TransactionalProducer:
             raise self._abort(failure.args[0]) from None
         self._aborts_in_a_row = 0
 
-    def _start(self, timeout: float) -> None:
+    def _start(self, timeout: float | None = None) -> None:
         self._producer, self._aborts_in_a_row = self._new_producer(), 0
         try:
             self._retry(self._producer.init_transactions, timeout=timeout)
@@ -150,10 +153,10 @@ class TransactionalProducer:
         self._producer.flush(0.1)
 
     def _retry(
-        self, call: Callable[..., Any], *arguments: Any, timeout: float = _RETRY_SECONDS
+        self, call: Callable[..., Any], *arguments: Any, timeout: float | None = None
     ) -> None:
         """Not for ever: a stage that does not poll holds up every rebalance of its group."""
-        deadline = time.monotonic() + timeout
+        deadline = time.monotonic() + (timeout or self.timeout_seconds + 2 * TIMEOUT_SECONDS)
         while True:
             try:
                 call(*arguments, TIMEOUT_SECONDS)

@@ -19,12 +19,15 @@ class EmbeddedCluster(Cluster):
 
     def provision(self, layout: TopicLayout) -> tuple[TopicLimits, Marks]:
         producer = self.new_producer(**{"allow.auto.create.topics": True})
-        for topic in [*layout.inputs, *(spec.name for spec in layout.own_topics)]:
+        for topic in layout.all_topics:
             producer.list_topics(topic, timeout=5)
         return TopicLimits(len(self.partitions(layout.shuffle))), read_marks(self, layout)
 
     def group_offsets(self, group: str, partitions: Collection[TopicPartition]) -> Offsets:
         return self._stages[group.rpartition(".")[2]].offsets
+
+    def topic_ids(self, topics: Collection[str]) -> dict[str, str]:
+        return {}
 
     def purge(self, before: Offsets) -> None:
         return

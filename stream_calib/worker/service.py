@@ -82,10 +82,10 @@ class Worker:
             limits, marks = provision(cluster, layout)
         registry = open_registry(settings.registry_location, settings.kafka)
         versions = RegistryWatcher(registry, settings.registry.version, self.stats)
-        check_against_marks(marks, cluster, layout, versions)
+        ids = check_against_marks(marks, cluster, layout, versions)
         schemas = open_schema_registry(settings.schema_registry)
         self.stats.kafka_fault = None
-        return Context(layout, cluster, limits, versions, schemas, self.stats, self._clock)
+        return Context(layout, cluster, limits, versions, schemas, self.stats, self._clock, ids)
 
     def _run(self, context: Context, until_idle: bool) -> None:
         join = JoinStage(context)
@@ -101,8 +101,9 @@ class Worker:
         try:
             with ExitStack() as stack:
                 jobs: dict[Callable[[], object], float] = {
+                    partial(context.require_same_topics, context.layout.all_topics): 2,
                     context.versions.refresh: 0,
-                    partial(measure_lag, context.cluster, self.stats): 2,
+                    partial(measure_lag, context.cluster, context.layout, self.stats): 2,
                     join.opt_out_lag.measure: 0.3,
                     purge: 5,
                 }

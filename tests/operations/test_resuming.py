@@ -1,4 +1,4 @@
-from stream_calib.operations.resuming import gaps, reset_lost_offsets
+from stream_calib.operations.resuming import gaps, resume
 from tests.support.site import scores
 
 
@@ -7,7 +7,7 @@ def test_only_an_offset_that_retention_has_passed_is_reset(site):
     site.send(scores(10))
     site.run_until_idle()
     site.send(scores(10))
-    assert reset_lost_offsets(site.settings, latest=True) == {}
+    assert resume(site.settings, latest=True).offsets == {}
 
     trimmed, _ = partitions = site.cluster.partitions(site.source)
     group, ends = site.layout.group("calibrate"), site.cluster.ends(partitions)
@@ -15,6 +15,6 @@ def test_only_an_offset_that_retention_has_passed_is_reset(site):
     start = before[trimmed] + 1
     site.cluster.purge({trimmed: start})
     assert list(gaps(site.cluster, site.layout)) == [(group, trimmed, start, ends[trimmed])]
-    assert reset_lost_offsets(site.settings, latest=True) == {trimmed: ends[trimmed]}
+    assert resume(site.settings, latest=True).offsets == {trimmed: ends[trimmed]}
     assert site.cluster.group_offsets(group, partitions) == before | {trimmed: ends[trimmed]}
     assert not list(gaps(site.cluster, site.layout))

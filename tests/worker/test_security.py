@@ -15,7 +15,7 @@ from confluent_kafka.admin import (
 
 from stream_calib.errors import StreamCalibError
 from tests.support.kafka import PASSWORDS, Broker, unsigned_token
-from tests.support.site import Site, scores, wait_until
+from tests.support.site import REGISTRY, Site, scores, wait_until
 
 RESOURCES = {"topic": "TOPIC", "group": "GROUP", "transactional-id": "TRANSACTIONAL_ID"}
 
@@ -83,6 +83,16 @@ def test_the_job_runs_with_the_rights_of_the_plan_and_logs_no_secret(site, broke
     assert PASSWORDS["worker"] not in caplog.text + pages + run("check").out + repr(site.settings)
     plain(site, broker)
     assert not site.faults()
+
+
+def test_the_rights_of_the_plan_cover_a_new_source_publish_and_tail(site, broker, run):
+    secure(site, broker)
+    site.configure(suppressions=[{"topic": f"{site.name}.absent", "format": "json"}])
+    grant_the_plan(site, run)
+    site.publish({"calibrations": REGISTRY["calibrations"], "segments": REGISTRY["segments"][:1]})
+    site.run_until_idle()
+    assert len(run("tail", "calibrated", "--no-follow").out.splitlines()) == 40
+    run("dead-letters", "list")
 
 
 def test_a_token_provider(site, broker):

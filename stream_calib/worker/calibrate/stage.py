@@ -65,9 +65,10 @@ class CalibrateStage:
     def prepare(self, messages: list[Message], writes: Writes) -> tuple[int, set[TopicPartition]]:
         if not messages:
             return 0, set()
-        messages = messages[: self.max_poll_records]
+        scaled = self._context.throttle.scaled
+        messages = messages[: scaled(self.max_poll_records)]
         size = sum(map(len, messages))
-        while size > _BYTES_PER_BATCH and len(messages) > 1:
+        while size > scaled(_BYTES_PER_BATCH) and len(messages) > 1:
             messages = messages[: len(messages) // 2]
             size = sum(map(len, messages))
         try:
@@ -178,7 +179,7 @@ class CalibrateStage:
     def _shuffle(self, parts: list[Updates], fan_out: int) -> Iterator[ProducerRecord]:
         if any(map(len, parts)):
             limits, number = self._context.limits, self._known.version.number
-            rows = max(1, _PAIRS_PER_SHUFFLE_BATCH // max(1, fan_out))
+            rows = self._context.throttle.scaled(_PAIRS_PER_SHUFFLE_BATCH // max(1, fan_out))
             sizes = limits.partitions, rows, limits.value_bytes
             for at, value in shuffle_batches(Updates.concat(parts), self._series, number, *sizes):
                 yield ProducerRecord(self._context.layout.shuffle, value, partition=at)

@@ -162,7 +162,7 @@ class JoinStage:
     def _read_batches(self, messages: list[Message]) -> tuple[int, dict[int, list[Updates]]]:
         by_partition = defaultdict(list)
         used = weight = 0
-        while used < len(messages) and weight < LIVE_ROWS:
+        while used < len(messages) and weight < self._context.throttle.scaled(LIVE_ROWS):
             batch = read_shuffle_batch(messages[used])
             self._context.versions.require(batch.registry_version)
             updates = batch.updates(self._catalog.series)
@@ -194,7 +194,7 @@ class JoinStage:
             task.partition.healing.move_cuts(cuts)
 
     def _maintain(self, now: int, outbox: Outbox) -> None:
-        budget = MAINTENANCE_ROWS
+        budget = self._context.throttle.scaled(MAINTENANCE_ROWS)
         for number, task in list(self._tasks.items()):
             if budget > 0 and task.has_work(now):
                 budget -= task.maintain(now, budget, outbox)

@@ -132,6 +132,13 @@ class WorkerStats:
         self._unlogged: Counter[str] = Counter()
         self._by_second: dict[int, tuple[int, int]] = {}
 
+    @property
+    def total_lag(self) -> int | None:
+        """None while a part of it is unknown."""
+        stages, lag = self.stages.values(), self.lag
+        is_known = all(each.has_joined and each.offsets.keys() <= lag.keys() for each in stages)
+        return sum(lag.values()) if is_known else None
+
     def problem(self, kind: str, text: str, count: int = 1) -> None:
         now = self.clock()
         self._unlogged[kind] += count

@@ -1,6 +1,7 @@
 """What the stages of one worker share."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from stream_calib.broker.cluster import Cluster
 from stream_calib.settings import Settings
@@ -8,10 +9,12 @@ from stream_calib.times import Clock
 from stream_calib.topics.layout import TopicLayout
 from stream_calib.topics.provisioning import TopicLimits
 from stream_calib.topics.rank_summaries import RankSummaryTopic
+from stream_calib.topics.topic_ids import require_same_topics
 from stream_calib.wire.outputs import EventWriter
 from stream_calib.wire.schema_registry import SchemaRegistry
 from stream_calib.worker.monitoring.stats import WorkerStats
 from stream_calib.worker.runtime.registry_watcher import RegistryWatcher
+from stream_calib.worker.runtime.throttle import Throttle
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,18 @@ class Context:
     schema_registry: SchemaRegistry | None
     stats: WorkerStats
     clock: Clock
+    topic_ids: Mapping[str, str] = field(default_factory=dict)
+    throttle: Throttle = field(default_factory=Throttle)
 
     @property
     def settings(self) -> Settings:
         return self.layout.settings
+
+    def require_same_topics(self, topics: Iterable[str]) -> None:
+        """Stop if one of these has been made anew since the worker started."""
+        ids = {topic: self.topic_ids[topic] for topic in topics if topic in self.topic_ids}
+        if ids:
+            require_same_topics(self.cluster, self.layout, ids)
 
     def open_rank_topic(self) -> RankSummaryTopic:
         return RankSummaryTopic(self.cluster, self.layout.rank_summaries, self.limits.partitions)

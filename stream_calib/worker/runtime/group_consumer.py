@@ -7,6 +7,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message
 from confluent_kafka import TopicPartition as ClientPartition
 
+from stream_calib.broker.clients import GROUP_DEFAULTS
 from stream_calib.broker.cluster import (
     TIMEOUT_SECONDS,
     Cluster,
@@ -17,16 +18,11 @@ from stream_calib.broker.cluster import (
     to_client,
 )
 from stream_calib.broker.faults import explained, refusal
+from stream_calib.broker.log_reader import POLL_BYTES, records_like
 from stream_calib.broker.timeouts import finishes_within
 from stream_calib.errors import StreamCalibError, Unavailable
 from stream_calib.topics.transactions import ClientsFailed, TransactionAborted
 
-_GROUP_DEFAULTS = {
-    "session.timeout.ms": 10_000,
-    "heartbeat.interval.ms": 500,
-    "max.poll.interval.ms": 60_000,
-    "queued.min.messages": 50_000,
-}
 _MAX_FAILED_SEEKS = 1000
 _OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE)
 
@@ -47,6 +43,7 @@ class GroupConsumer:
         group: str,
         topics: list[str],
         on_revoked: Callable[[TopicPartition], None],
+        **config: int,
     ) -> None:
         self.group = group
         self.has_joined = False
@@ -61,7 +58,9 @@ class GroupConsumer:
         self._failed_seeks = 0
         self._cluster = cluster
         self._on_revoked = on_revoked
-        self._client = cluster.new_consumer(group, error_cb=self._errors.append, **_GROUP_DEFAULTS)
+        self._client = cluster.new_consumer(
+            group, error_cb=self._errors.append, **GROUP_DEFAULTS | config
+        )
         # No transaction is open during a poll, so giving up a partition and losing it are alike.
         self._client.subscribe(
             topics, on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._revoked
@@ -136,7 +135,8 @@ class GroupConsumer:
     def _consume(self, max_records: int, timeout: float) -> list[Message]:
         messages = self._client.consume(1, timeout)
         if messages and max_records > 1:
-            messages += self._client.consume(max_records - 1, 0.02 if self._is_behind else 0.001)
+            more = records_like(messages[0], max_records - 1, POLL_BYTES)
+            messages += self._client.consume(more, 0.02 if self._is_behind else 0.001)
         self._is_behind = 2 * len(messages) > max_records
         return messages
 

@@ -12,18 +12,13 @@ class IdleDetector:
     def __init__(self, context: Context, flush: Event) -> None:
         """`flush` is set for as long as all input is drained."""
         self._context, self._flush = context, flush
-        layout, cluster = context.layout, context.cluster
-        self._partitions = {
-            layout.group(stage): [tp for topic in topics for tp in cluster.partitions(topic)]
-            for stage, topics in layout.topics_read.items()
-        }
         self._rank_topic = context.open_rank_topic()
         self._plan: Plan | None = None
         self._healed: tuple[int, dict[int, int]] | None = None
 
     def is_idle(self) -> bool:
         context, rank_topic = self._context, self._rank_topic
-        if not all(context.cluster.is_drained(*each) for each in self._partitions.items()):
+        if not all(map(self._is_drained, context.layout.topics_read)):
             self._flush.clear()
             self._healed = None
             return False
@@ -39,6 +34,12 @@ class IdleDetector:
 
     def close(self) -> None:
         self._rank_topic.close()
+
+    def _is_drained(self, stage: str) -> bool:
+        """A source may have gained partitions since the last look."""
+        cluster, layout = self._context.cluster, self._context.layout
+        partitions = [tp for topic in layout.topics_read[stage] for tp in cluster.partitions(topic)]
+        return cluster.is_drained(layout.group(stage), partitions)
 
     def _only_ages(self, plan: Plan) -> bool:
         """Scores that expire all the time never let the group rest. Then it is enough that it has

@@ -11,6 +11,7 @@ from uuid import uuid4
 
 from confluent_kafka import Message
 
+from stream_calib.broker.clients import SMALL_FETCHES
 from stream_calib.broker.cluster import Offsets, TopicPartition
 from stream_calib.errors import StreamCalibError, Unavailable
 from stream_calib.topics.marks import read_marks, started_mark
@@ -66,17 +67,22 @@ class Loop:
         group = context.layout.group(stage.name)
         instance = context.settings.worker.instance or uuid4().hex
         self._producer = TransactionalProducer(
-            context.cluster, f"{group}.{instance}", context.limits.batch_bytes, on_wait
+            context.cluster,
+            f"{group}.{instance}",
+            context.limits.batch_bytes,
+            on_wait,
+            context.throttle.transaction_seconds,
         )
         topics = context.layout.topics_read[stage.name]
-        self._consumer = GroupConsumer(context.cluster, group, topics, stage.drop)
+        config = {} if topics == [context.layout.shuffle] else SMALL_FETCHES
+        self._consumer = GroupConsumer(context.cluster, group, topics, stage.drop, **config)
 
     def step(self) -> bool:
         """Return whether anything was committed. After `Unavailable`, the loop can go on."""
         consumer, stage = self._consumer, self._stage
         try:
             timeout = 0 if stage.is_busy or consumer.newly_assigned else _IDLE_POLL_SECONDS
-            consumer.poll(stage.max_poll_records, timeout)
+            consumer.poll(self._context.throttle.scaled(stage.max_poll_records), timeout)
             if consumer.newly_assigned:
                 self._open(set(consumer.newly_assigned))
             consumer.resume(stage.take_ready())
@@ -112,14 +118,23 @@ class Loop:
         return bool(offsets)
 
     def _commit(self, writes: Writes, offsets: Offsets) -> None:
-        began = time.perf_counter()
-        self._producer.commit(writes, offsets, self._consumer.group_metadata())
-        self._stats.transaction_seconds.observe(time.perf_counter() - began)
+        # A consumer reads on from its old position in a topic that was made anew.
+        self._context.require_same_topics({tp.topic for tp in offsets})
+        throttle, began = self._context.throttle, time.perf_counter()
+        try:
+            self._producer.commit(writes, offsets, self._consumer.group_metadata())
+        except Unavailable:
+            throttle.failed((time.perf_counter() - began) / self._producer.timeout_seconds)
+            raise
+        seconds = time.perf_counter() - began
+        throttle.committed(seconds / self._producer.timeout_seconds)
+        self._stats.transaction_seconds.observe(seconds)
 
     def _open(self, partitions: set[TopicPartition]) -> None:
         context = self._context
         offsets = self._consumer.fetch_committed(partitions)
         if unknown := partitions - offsets.keys():
+            context.require_same_topics({tp.topic for tp in unknown})
             if lost := unknown & read_marks(context.cluster, context.layout).started:
                 # Another worker may have started on them since: then we have lost them.
                 if lost & self._consumer.fetch_committed(lost).keys():
@@ -139,6 +154,7 @@ class Loop:
     def _explain_gap(self, tp: TopicPartition) -> StreamCalibError:
         cluster, group = self._context.cluster, self._consumer.group
         try:
+            self._context.require_same_topics([tp.topic])
             start, end = cluster.starts([tp])[tp], cluster.ends([tp])[tp]
             offset = cluster.group_offsets(group, [tp]).get(tp, self._consumer.committed[tp])
         except Unavailable as error:

@@ -7,6 +7,7 @@ from stream_calib.errors import StreamCalibError, Unavailable
 from stream_calib.registry.log import Registry
 from stream_calib.registry.storage import Damaged
 from stream_calib.registry.versions import Version
+from stream_calib.topics.conflicts import describe_other_registry
 from stream_calib.worker.monitoring.stats import WorkerStats
 
 _log = logging.getLogger(__name__)
@@ -61,11 +62,7 @@ class RegistryWatcher:
             except Damaged:
                 return
         if known.digest != digest:
-            raise StreamCalibError(
-                f"The state was made under a registry version {number} that differs from version "
-                f"{number} of {self._registry.location}. Point registry.location at the registry "
-                "that the other workers use, or start over under a new `name`."
-            )
+            raise StreamCalibError(describe_other_registry(number, self._registry.location))
 
     def _newest_readable(self) -> Version:
         try:

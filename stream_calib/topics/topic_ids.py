@@ -1,0 +1,49 @@
+"""Notices a topic that was deleted and made again, which only its id tells from the old one."""
+
+from collections.abc import Mapping
+
+from stream_calib.broker.cluster import Cluster
+from stream_calib.errors import StreamCalibError, Unavailable
+from stream_calib.topics.layout import TopicLayout
+from stream_calib.topics.marks import Marks, read_marks
+
+
+def remade_topics(cluster: Cluster, layout: TopicLayout, marks: Marks) -> list[str]:
+    """A topic whose id was never stored is taken as it is found."""
+    ids = cluster.topic_ids(layout.all_topics)
+    remade = [topic for topic, now in ids.items() if marks.topic_ids.get(topic, now) != now]
+    # The marks cannot vouch for their own topic, but they are always written before the shuffle.
+    # They are read again because another worker may just have started.
+    if marks == Marks() and has_shuffled(cluster, layout) and read_marks(cluster, layout) == marks:
+        remade.append(layout.marks)
+    return remade
+
+
+def has_shuffled(cluster: Cluster, layout: TopicLayout) -> bool:
+    return any(cluster.ends(cluster.partitions(layout.shuffle)).values())
+
+
+def require_same_topics(cluster: Cluster, layout: TopicLayout, ids: Mapping[str, str]) -> None:
+    found = cluster.topic_ids(ids)
+    for topic, now in found.items():
+        if now != ids[topic]:
+            raise StreamCalibError(describe_remade(layout, topic))
+    for topic in ids.keys() - found.keys():  # A broker that is starting may not know it yet.
+        raise Unavailable(f"Topic {topic} no longer exists.")
+
+
+def describe_remade(layout: TopicLayout, topic: str) -> str:
+    cause = f"Topic {topic} was deleted and made anew. {loss_by_remaking(layout, topic)}"
+    if topic == layout.changelog:
+        return f"{cause} `stream-calib resume` cannot mend that: start over under a new `name`."
+    return f"{cause} Stop all workers, and accept that with `stream-calib resume --from earliest`."
+
+
+def loss_by_remaking(layout: TopicLayout, topic: str) -> str:
+    if topic in layout.topics_read["calibrate"] or topic == layout.shuffle:
+        return "Events that were still waiting in it are lost, and must be sent again."
+    if topic == layout.changelog:
+        return "The changelog has lost entries, and the state with them."
+    if topic in map(layout.settings.output_topic, ("segments", "membership")):
+        return "Workers only emit changes, so it will lack the members from before."
+    return "What it held is gone."

@@ -26,17 +26,25 @@ class Cut(NamedTuple):
 
 
 NOBODY = Cut(2.0, 0)
+_DEVIATIONS, _DRIFT = 5, 0.03
+"""A window allows for chance, in standard deviations, and for a partition that is ahead."""
 
 
-class RankSummary(msgspec.Struct, frozen=True):
+class RankSummary(msgspec.Struct, frozen=True, omit_defaults=True):
     """A partition's count of combined customers, and its rank keys at `sampled_ranks(count)`.
 
-    It is stored as it stands here.
+    A window holds only a run of those keys. Either is stored as it stands here.
     """
 
     count: int
     probability: np.ndarray
     customer_hash: np.ndarray
+    skipped: int = 0
+    """How many sampled ranks come before the first key."""
+
+    @property
+    def reaches_end(self) -> bool:
+        return self.skipped + len(self.probability) == len(sampled_ranks(self.count))
 
 
 def wanted_size(segment: Segment, count: int) -> int:
@@ -75,21 +83,53 @@ def summarize_ranks(probability: Floats, customer_hash: Hashes) -> RankSummary:
     return RankSummary(len(probability), -values[run], sampled_hashes)
 
 
-def cut_from_summaries(segment: Segment, summaries: Sequence[RankSummary]) -> Cut:
-    """The sampled key whose global rank is nearest the size: exact up to 200, else within 1%."""
+def window_of(summary: RankSummary, segment: Segment, partitions: int) -> RankSummary:
+    """Only the samples among which the cut falls, if the partitions hold like customers."""
+    share = segment.top_share
+    rank = share * summary.count if share else (segment.top_n or 0) / partitions
+    rank = min(rank, summary.count)
+    margin = _DEVIATIONS * (rank**0.5 + 1) + _DRIFT * rank
+    ranks = sampled_ranks(summary.count)[summary.skipped :]
+    low, high = ranks.searchsorted((rank - margin, rank + margin)).tolist()
+    kept = slice(max(0, low - 1), high + 1)
+    keys = summary.probability[kept], summary.customer_hash[kept]
+    return RankSummary(summary.count, *keys, skipped=summary.skipped + kept.start)
+
+
+def cut_from_summaries(segment: Segment, summaries: Sequence[RankSummary]) -> Cut | None:
+    """The sampled key whose global rank is nearest the size: exact up to 200, else within 1%.
+
+    Windows give the very cut that whole summaries would, or None if it lies outside one of them.
+    """
     size = wanted_size(segment, sum(summary.count for summary in summaries))
     if not size:
         return NOBODY
+    summaries = [each for each in summaries if each.count]
     probability = np.concatenate([summary.probability for summary in summaries])
     customer_hash = np.concatenate([summary.customer_hash for summary in summaries])
-    steps = [np.diff(sampled_ranks(each.count), prepend=0) for each in summaries if each.count]
-    # Of the customers between two sampled ranks of a partition, half are taken as passed.
-    guesses = [(np.append(step[1:], 1) - 1) / 2 for step in steps]
-    gains = [step + np.diff(guess, prepend=0) for step, guess in zip(steps, guesses, strict=True)]
+    gains, guesses = (
+        np.concatenate(parts) for parts in zip(*map(_rank_gains, summaries), strict=True)
+    )
     order = np.lexsort((customer_hash, -probability))
-    rank = np.concatenate(gains)[order].cumsum() - np.concatenate(guesses)[order]
-    best = order[abs(rank - size).argmin()]
+    rank = np.empty(len(order))
+    rank[order] = gains[order].cumsum() - guesses[order]
+    stops = np.cumsum([len(each.probability) for each in summaries])
+    for each, stop in zip(summaries, stops.tolist(), strict=True):
+        if each.skipped and rank[stop - len(each.probability)] > size:
+            return None
+        if not each.reaches_end and rank[stop - 1] < size:
+            return None
+    best = order[abs(rank[order] - size).argmin()]
     return Cut(float(probability[best]), int(customer_hash[best]))
+
+
+def _rank_gains(summary: RankSummary) -> tuple[Floats, Floats]:
+    """What each sample adds to the ranks of all later keys, and how much of that is a guess."""
+    ranks = np.append(sampled_ranks(summary.count), summary.count + 1)[summary.skipped :]
+    ranks = ranks[: len(summary.probability) + 1]
+    # Of the customers between two sampled ranks of a partition, half are taken as passed.
+    guesses = (np.diff(ranks) - 1) / 2
+    return np.diff(ranks[:-1] + guesses, prepend=0), guesses
 
 
 def rank_order(probability: Floats, customer_hash: Hashes) -> Ints:

@@ -12,6 +12,8 @@ from stream_calib.topics.marks import Marks, read_marks
 
 _log = logging.getLogger(__name__)
 _KAFKA_DEFAULT_BYTES = 1_000_000
+_AROUND_A_VALUE = 500
+"""Room for what Kafka adds to a record."""
 
 
 @dataclass(frozen=True)
@@ -22,11 +24,15 @@ class TopicLimits:
     batch_bytes: int = _KAFKA_DEFAULT_BYTES
     """The most that every topic, and the producer, takes at once."""
     dead_letter_bytes: int = _KAFKA_DEFAULT_BYTES
+    changelog_bytes: int = _KAFKA_DEFAULT_BYTES
 
     @property
     def value_bytes(self) -> int:
-        """Leaves room for what Kafka puts around a value."""
-        return self.batch_bytes - 500
+        return self.batch_bytes - _AROUND_A_VALUE
+
+    @property
+    def changelog_value_bytes(self) -> int:
+        return self.changelog_bytes - _AROUND_A_VALUE
 
 
 def provision(cluster: Cluster, layout: TopicLayout) -> tuple[TopicLimits, Marks]:
@@ -51,7 +57,8 @@ def provision(cluster: Cluster, layout: TopicLayout) -> tuple[TopicLimits, Marks
     marks = read_marks(cluster, layout)
     batch_bytes = min(*sizes.values(), _KAFKA_DEFAULT_BYTES)
     letter_bytes = min(sizes[layout.dead_letters], sizes[layout.retry])
-    return TopicLimits(join_partitions(cluster, layout, marks), batch_bytes, letter_bytes), marks
+    partitions = join_partitions(cluster, layout, marks)
+    return TopicLimits(partitions, batch_bytes, letter_bytes, sizes[layout.changelog]), marks
 
 
 def unsafe_settings(spec: TopicSpec, actual: Mapping[str, str]) -> Iterator[str]:

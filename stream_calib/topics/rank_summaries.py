@@ -1,20 +1,33 @@
 """NAME.ladders, where each join partition tells all workers its rank summaries and its status."""
 
 from collections import defaultdict
+from collections.abc import Set
 
 import msgspec
 
 from stream_calib.broker.cluster import Cluster, TopicPartition
 from stream_calib.broker.log_reader import LogReader
-from stream_calib.segments.cuts import Cut, RankSummary, cut_from_summaries
+from stream_calib.segments.cuts import Cut, RankSummary, cut_from_summaries, window_of
 from stream_calib.segments.plan import Plan, fingerprint
 from stream_calib.topics.serde import deserialize, serialize
 from stream_calib.topics.transactions import ProducerRecord
 
+_WINDOW = "~"
+"""Put before a window's definition. To the first release, it is then another definition."""
 
-class PublishedSummary(RankSummary, frozen=True):
+
+class PublishedSummary(RankSummary, frozen=True, kw_only=True):
     definition: str
     """The fingerprint of the segment that was ranked."""
+
+    @classmethod
+    def of(cls, summary: RankSummary, definition: str) -> "PublishedSummary":
+        prefix = "" if summary.reaches_end and not summary.skipped else _WINDOW
+        return cls(*msgspec.structs.astuple(summary), definition=prefix + definition)
+
+    @property
+    def is_window(self) -> bool:
+        return self.definition.startswith(_WINDOW)
 
 
 class PartitionStatus(msgspec.Struct, frozen=True):
@@ -25,6 +38,8 @@ class PartitionStatus(msgspec.Struct, frozen=True):
     next_expiry: int
     is_healed: bool = False
     """Settled, but perhaps for its rank summaries and the customers who must cross a cut."""
+    reads_windows: bool = False
+    """The first release does not, and leaves this out."""
 
 
 def rank_record(topic: str, partition: int, segment: str, value: object) -> ProducerRecord:
@@ -40,7 +55,8 @@ class RankSummaryTopic:
         self._tp = TopicPartition(topic, 0)
         self._partition_count = partitions
         self._summaries: dict[str, dict[int, PublishedSummary]] = defaultdict(dict)
-        self._cuts: dict[str, tuple[str, Cut]] = {}
+        self._cuts: dict[str, tuple[str, Cut | None]] = {}
+        self._uneven: set[str] = set()
         self.refresh_end_offset()
         starts = cluster.starts([self._tp])
         self._reader = LogReader(cluster, follows=True)
@@ -68,14 +84,24 @@ class RankSummaryTopic:
                     self._summaries[segment][int(partition)] = summary
 
     def cut(self, plan: Plan, name: str) -> Cut | None:
-        """None until all partitions have ranked the segment as the plan defines it."""
+        """None until all partitions have ranked the segment, far enough, as the plan defines it."""
         definition = plan.fingerprints[name]
         if name not in self._cuts or self._cuts[name][0] != definition:
             published = [each for _, each in sorted(self._summaries[name].items())]
-            if sum(each.definition == definition for each in published) < self._partition_count:
+            current = sum(each.definition.removeprefix(_WINDOW) == definition for each in published)
+            if current < self._partition_count:
                 return None
-            self._cuts[name] = definition, cut_from_summaries(plan.ranked[name], published)
+            segment = plan.ranked[name]
+            # Whole summaries are tried as windows too, to learn when windows would do again.
+            cut = cut_from_summaries(segment, [window_of(e, segment, current) for e in published])
+            (self._uneven.discard if cut else self._uneven.add)(name)
+            self._cuts[name] = definition, cut or cut_from_summaries(segment, published)
         return self._cuts[name][1]
+
+    def wanted_whole(self, plan: Plan) -> Set[str]:
+        """The segments for which windows will not do."""
+        readers = sum(each.reads_windows for each in self.statuses.values())
+        return self._uneven if readers == self._partition_count else plan.ranked.keys()
 
     def is_settled(self, plan: Plan, now: int) -> bool:
         """Whether every partition has done all that the plan, the summaries and the clock ask."""

@@ -12,7 +12,8 @@ import numpy as np
 
 from stream_calib.errors import StreamCalibError
 
-FORMAT = 1
+FORMAT = 2
+"""The newest that this release reads. A record gets the oldest that can hold it."""
 _Record = TypeVar("_Record")
 
 
@@ -34,15 +35,15 @@ def _decoder(kind: type) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(kind, dec_hook=_decode_column)
 
 
-def serialize(record: object) -> bytes:
-    return bytes([FORMAT]) + _encoder.encode(record)
+def serialize(record: object, format_number: int = 1) -> bytes:
+    return bytes([format_number]) + _encoder.encode(record)
 
 
 def deserialize(kind: type[_Record], value: bytes | None, topic: str | None) -> _Record:
-    if value and value[0] != FORMAT:
+    if value and not 1 <= value[0] <= FORMAT:
         raise StreamCalibError(
-            f"Topic {topic} holds a record of format {value[0]}, and this release reads format "
-            f"{FORMAT}. Upgrade stream-calib, and let nothing else write to that topic."
+            f"Topic {topic} holds a record of format {value[0]}, and this release reads formats "
+            f"1 to {FORMAT}. Upgrade stream-calib, and let nothing else write to that topic."
         )
     try:
         record: _Record = _decoder(kind).decode(memoryview(value or b"")[1:])  # type: ignore[arg-type]

@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
 
-from stream_calib.segments.cuts import cut_from_summaries, rank_order, summarize_ranks, wanted_size
+from stream_calib.segments.cuts import (
+    cut_from_summaries,
+    rank_order,
+    summarize_ranks,
+    wanted_size,
+    window_of,
+)
 from tests.support.entries import segment
 
 SHAPES = {
@@ -44,3 +50,32 @@ def test_a_cut_is_a_prefix_of_nearly_the_size_asked_for(shape, partitions, custo
 def test_a_share_is_rounded_up_as_a_decimal():
     tenth = segment("s", "m", top_share=0.1)
     assert [wanted_size(tenth, count) for count in (0, 1, 30, 31)] == [0, 1, 3, 4]
+
+
+def summaries_of(shifts, customers=5000, shape="spread"):
+    random = np.random.default_rng(len(shifts))
+    return [
+        summarize_ranks(
+            SHAPES[shape](random, customers) + shift,
+            random.integers(2**64, size=customers, dtype=np.uint64),
+        )
+        for shift in shifts
+    ]
+
+
+@pytest.mark.parametrize("rule", RULES, ids=str)
+def test_windows_give_the_cut_of_whole_summaries_or_none(rule):
+    definition = segment("s", "m", **rule)
+
+    def cuts(whole):
+        windows = [window_of(each, definition, len(whole)) for each in whole]
+        return cut_from_summaries(definition, windows), cut_from_summaries(definition, whole)
+
+    for shape in SHAPES:
+        from_windows, from_whole = cuts(summaries_of([0] * 24, shape=shape))
+        assert from_windows == from_whole
+    for shift in np.geomspace(1e-4, 0.5, 25):
+        for shifts in ([0, shift], [0, 0, 0, shift], [0, shift, shift, shift]):
+            from_windows, from_whole = cuts(summaries_of(shifts))
+            assert from_windows in (from_whole, None)
+    assert (from_windows is None) == (rule.get("top_n") not in (1, 100, 10**9))

@@ -53,7 +53,7 @@ def test_the_hash_that_places_customers_never_changes():
     ]
 
 
-@pytest.mark.parametrize(("value", "cause"), [(b"\x02", "of format 2"), (b"\x01\xc1", "damaged")])
+@pytest.mark.parametrize(("value", "cause"), [(b"\x03", "of format 3"), (b"\x01\xc1", "damaged")])
 def test_a_later_format_and_a_damaged_record_are_named(value, cause):
     with pytest.raises(StreamCalibError, match=cause):
         deserialize(ShuffleBatch, value, "shuffle")

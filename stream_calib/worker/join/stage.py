@@ -54,6 +54,8 @@ class JoinStage:
         self._written: Counter[str] = Counter()
         self._published_in = self._merged_in = -1
         """The last cut interval, counted from the epoch, in which each was done."""
+        self._unmerged: set[str] = set()
+        """The segments whose summaries have given no cut in this interval yet."""
 
     @property
     def is_busy(self) -> bool:
@@ -101,9 +103,9 @@ class JoinStage:
         interval = now // self._context.settings.join.cut_interval
         is_time = interval != self._published_in or self.flush.is_set()
         self._published_in = interval
-        written = set()
+        written, wanted_whole = set(), rank_topic.wanted_whole(plan)
         for number, task in self._tasks.items():
-            task.publish_summaries(is_time)
+            task.publish_summaries(is_time, wanted_whole)
             if records := task.records():
                 writes.records += records
                 written.add(self._tp(number))
@@ -148,7 +150,7 @@ class JoinStage:
     def _finish_restore(self, number: int) -> None:
         context, restore = self._context, self._restorer.running[number]
         state = restore.loader.state
-        changelog = restore.loader.finish(context.limits.value_bytes, self._opened_at[number] > 0)
+        changelog = restore.loader.finish(context.limits, self._opened_at[number] > 0)
         if state.metadata.registry_version:
             context.versions.require(state.metadata.registry_version)
             context.versions.verify(state.metadata.registry_version, state.metadata.registry_digest)
@@ -188,10 +190,12 @@ class JoinStage:
         interval = (now - min(_SUMMARY_DELAY, every // 2)) // every
         is_time = interval != self._merged_in or self.flush.is_set()
         self._merged_in = interval
+        due = set(plan.ranked) if is_time else self._unmerged.intersection(plan.ranked)
         for task in self._tasks.values():
-            names = plan.ranked.keys() - (() if is_time else task.partition.state.metadata.cuts)
+            names = due | (plan.ranked.keys() - task.partition.state.metadata.cuts)
             cuts = {name: cut for name in names if (cut := rank_topic.cut(plan, name))}
             task.partition.healing.move_cuts(cuts)
+        self._unmerged = {name for name in due if not rank_topic.cut(plan, name)}
 
     def _maintain(self, now: int, outbox: Outbox) -> None:
         budget = self._context.throttle.scaled(MAINTENANCE_ROWS)

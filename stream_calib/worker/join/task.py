@@ -1,7 +1,9 @@
 """One join partition in a worker, with the changelog entries and rank summaries that it writes."""
 
+from collections.abc import Set
 from threading import Event
 
+from stream_calib.segments.cuts import window_of
 from stream_calib.segments.emitting import Outbox
 from stream_calib.segments.healing import Phase
 from stream_calib.segments.metadata import PartitionMetadata
@@ -35,6 +37,8 @@ class Task:
         self._records: list[ProducerRecord] = []
         self._rewritten_at = 0
         self._published: set[str] = set()
+        self._windows: set[str] = set()
+        """Those whose last summary was only a window."""
         self._status: PartitionStatus | None = None
         self._fingerprinted: PartitionMetadata | None = None
         self._cuts = ""
@@ -52,6 +56,7 @@ class Task:
     def adopt(self, plan: Plan) -> None:
         for name in sorted(self.partition.adopt(plan)):
             self._published.discard(name)
+            self._windows.discard(name)
             self._publish(None, name)
 
     def has_work(self, now: int) -> bool:
@@ -64,21 +69,27 @@ class Task:
         if self._must_rewrite(now) and not self.is_sweeping:
             state, changelog = self.partition.state, self.changelog
             if not changelog.is_rewriting:
-                self._records.append(changelog.begin_rewrite(state))
+                self._records += changelog.begin_rewrite(state)
                 self._rewritten_at = now
             records, rows = changelog.rewrite_slice(state, _REWRITTEN_PER_REFRESH * limit)
             self._records += records
             effort += rows // _REWRITTEN_PER_REFRESH
         return effort
 
-    def publish_summaries(self, is_time: bool) -> None:
-        """A summary waits for its time, unless it is the first under the segment's definition."""
-        partition = self.partition
+    def publish_summaries(self, is_time: bool, wanted_whole: Set[str]) -> None:
+        """A summary waits for its time, unless it is the first of use under its definition."""
+        partition, partitions = self.partition, self._context.limits.partitions
+        too_narrow = self._windows & wanted_whole
+        partition.stale_summaries |= too_narrow
+        self._published -= too_narrow
         names = partition.stale_summaries - partition.state.metadata.sweeping
         names = names if is_time else names - self._published
         for name, summary in partition.take_summaries(names) if names else ():
-            ranks = summary.count, summary.probability, summary.customer_hash
-            self._publish(PublishedSummary(*ranks, partition.plan.fingerprints[name]), name)
+            if name not in wanted_whole:
+                summary = window_of(summary, partition.plan.ranked[name], partitions)
+            published = PublishedSummary.of(summary, partition.plan.fingerprints[name])
+            (self._windows.add if published.is_window else self._windows.discard)(name)
+            self._publish(published, name)
         self._published |= names
 
     def records(self) -> list[ProducerRecord]:
@@ -90,7 +101,9 @@ class Task:
         log_is_done = not (log.needs_rewrite(state) or log.holds_erased(state))
         settled, healed = partition.is_settled and log_is_done, partition.is_healed and log_is_done
         plan = state.metadata.plan
-        status = PartitionStatus(plan, self._cuts, settled, partition.next_expiry, healed)
+        status = PartitionStatus(
+            plan, self._cuts, settled, partition.next_expiry, healed, reads_windows=True
+        )
         if status != self._status:
             self._status = status
             self._publish(status)

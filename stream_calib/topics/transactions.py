@@ -92,8 +92,15 @@ class TransactionalProducer:
 
     def commit(self, writes: Writes, offsets: Offsets | None = None, member: Any = None) -> None:
         """`member` is the consumer's group metadata, by which the broker fences a past owner."""
-        if self._aborts_in_a_row >= _ABORTS_PER_PRODUCER:
-            self._start()
+        try:
+            if self._aborts_in_a_row >= _ABORTS_PER_PRODUCER:
+                self._start()
+            self._transact(writes, offsets, member)
+        except SystemError as error:
+            # The client raises a fatal error from one callback, and still calls the next.
+            raise ClientsFailed(f"A transaction failed: {error.__cause__ or error}") from None
+
+    def _transact(self, writes: Writes, offsets: Offsets | None, member: Any) -> None:
         producer = self._producer
         try:
             producer.begin_transaction()

@@ -13,25 +13,25 @@ class Throttle:
     """Both stages share one, as they share the link, and as the first sizes the second's input."""
 
     def __init__(self) -> None:
-        self._share = 1.0
+        self.share = 1.0
         self._changed_at = 0.0
 
     def scaled(self, size: int) -> int:
-        return max(1, int(size * self._share))
+        return max(1, int(size * self.share))
 
     @property
     def transaction_seconds(self) -> float:
         """Where shrinking has not helped, one record is too large, and only more time will."""
-        return _PATIENT_SECONDS if self._share <= _PATIENT_FROM_SHARE else TRANSACTION_SECONDS
+        return _PATIENT_SECONDS if self.share <= _PATIENT_FROM_SHARE else TRANSACTION_SECONDS
 
     def failed(self, share_of_timeout: float) -> None:
         if share_of_timeout > 0.5:
-            self._change(max(self._share / 4, _SMALLEST_SHARE))
+            self._change(max(self.share / 4, _SMALLEST_SHARE))
 
     def committed(self, share_of_timeout: float) -> None:
         """It grows slowly, since an almost empty transaction is quick on any link."""
         if share_of_timeout < 0.2 and time.monotonic() > self._changed_at + _GROW_AFTER_SECONDS:
-            self._change(min(2 * self._share, 1))
+            self._change(min(2 * self.share, 1))
 
     def _change(self, share: float) -> None:
-        self._share, self._changed_at = share, time.monotonic()
+        self.share, self._changed_at = share, time.monotonic()

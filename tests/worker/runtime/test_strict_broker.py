@@ -10,7 +10,7 @@ import pytest
 from stream_calib.errors import StreamCalibError
 from tests.support import jvm
 from tests.support.kafka import Broker
-from tests.support.site import Site, score, wait_until
+from tests.support.site import REGISTRY, Site, score, wait_until
 from tests.support.slow_link import slow_link
 
 POLICY = Path(__file__).with_name("NoSegmentSettings.java")
@@ -82,14 +82,13 @@ def test_a_transactional_id_that_has_expired(site):
 
 def test_a_link_too_slow_for_a_whole_batch(site, broker):
     random = Random(0)
-    customers = [random.randbytes(100).hex() for _ in range(250)]
-    site.publish()
-    site.send([score(each, model) for each in customers for model in ("loyalty", "purchase")])
+    site.publish(REGISTRY | {"segments": [{"name": "all", "inputs": [{"model": "loyalty"}]}]})
+    site.send([score(random.randbytes(125).hex()) for _ in range(700)])  # These do not compress.
     with slow_link(broker.link_port, broker.far_port, 100_000) as servers:
         client = {"transaction.timeout.ms": 1500}
         site.configure(kafka={"bootstrap_servers": servers, "client": client})
         with site.running(until_idle=True) as worker:
-            worker.outcome.result(60)
+            worker.outcome.result(50)
     assert any(stage.retries for stage in worker.stats.stages.values())
     site.configure(kafka={"bootstrap_servers": broker.servers})
     assert not site.faults()

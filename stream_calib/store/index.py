@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_calib.columns import Hashes, Ints, Texts
 from stream_calib.store.arrays import GrowableArray, zeros
-from stream_calib.store.hashing import GOLDEN, as_words, hash_words
+from stream_calib.store.hashing import GOLDEN, as_words, hash_words, rehash_words
 
 _FEW = 24
 """Below this many keys still probing, a Python loop beats another round of array calls."""
@@ -102,18 +102,26 @@ class TextIndex:
         return self._index.nbytes + self._words.values.nbytes + self._ends.values.nbytes
 
     def find(self, column: Texts) -> Ints:
-        words = as_words(column)
-        return self._number(words, hash_words(words), add=False)
+        return self._number(as_words(column), add=False)
 
     def add(self, column: Texts) -> Ints:
-        words = as_words(column)
-        return self._number(words, hash_words(words), add=True)
+        return self._number(as_words(column), add=True)
 
     def texts(self, numbers: Ints) -> Texts:
         words = self._stored(numbers)
         return words.view(f"S{8 * words.shape[1]}")[:, 0]
 
-    def _number(self, words: Hashes, hashes: Hashes, add: bool) -> Ints:
+    def _number(self, words: Hashes, add: bool) -> Ints:
+        numbers, collided = self._try(words, hash_words(words), add)
+        attempt = 0
+        while len(collided):  # Another text has this hash, so go by a different one.
+            attempt, rest = attempt + 1, words.take(collided, axis=0)
+            numbers[collided], again = self._try(rest, rehash_words(rest, attempt), add)
+            collided = collided.take(again)
+        return numbers
+
+    def _try(self, words: Hashes, hashes: Hashes, add: bool) -> tuple[Ints, Ints]:
+        """Return the numbers under these hashes, and the rows where that is another text's."""
         known = len(self)
         numbers = self._index.add(hashes) if add else self._index.find(hashes)
         if len(self) > known:
@@ -125,10 +133,7 @@ class TextIndex:
         differs = np.zeros(len(numbers), dtype=np.bool_)
         for place, word in enumerate(stored.T):
             differs |= word != (words[:, place] if place < words.shape[1] else 0)
-        collided = (differs & (numbers != 0)).nonzero()[0]
-        if len(collided):  # Another text has this hash: try the next one.
-            numbers[collided] = self._number(words[collided], hashes[collided] + np.uint64(1), add)
-        return numbers
+        return numbers, (differs & (numbers != 0)).nonzero()[0]
 
     def _store(self, words: Hashes) -> None:
         used = words != 0  # Texts hold no NUL, so only padding is 0.

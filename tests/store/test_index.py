@@ -39,3 +39,12 @@ def test_many_keys_through_many_growths():
 
 def test_a_hash_ignores_the_width_of_its_column():
     assert hash_texts(texts(["c1"]))[0] == hash_texts(texts(["c1", "x" * 200]))[0]
+
+
+def test_a_hundred_thousand_texts_with_one_hash(monkeypatch):
+    monkeypatch.setattr(index, "hash_words", lambda words: np.full(len(words), 7, np.uint64))
+    known, names = TextIndex(), texts(f"c{number}" for number in range(100_000))
+    numbers = known.add(names)
+    assert (known.texts(numbers) == names).all()
+    wider = texts(["c99999", "c0", "a stranger with a longer id"])
+    assert known.find(wider).tolist() == [numbers[-1], numbers[0], 0]

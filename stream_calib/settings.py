@@ -127,7 +127,7 @@ class JoinSettings(Section):
     retention: Duration | None = None
     cut_interval: Duration = 10_000
     max_opt_out_lag: Annotated[Duration, Field(ge=1000)] = 30_000
-    erase_interval: Duration = 60_000
+    erase_interval: Duration = 4 * 3_600_000
 
 
 class WorkerSettings(Section):

@@ -4,7 +4,7 @@ from stream_calib.broker.cluster import Cluster, TopicPartition
 from stream_calib.broker.log_reader import read_partitions
 from stream_calib.segments.plan import Catalog
 from stream_calib.segments.state import State
-from stream_calib.topics.changelog import ChangelogLoader, ChangelogTruncated
+from stream_calib.topics.changelog_loader import ChangelogLoader, ChangelogTruncated
 
 _TRIES = 3
 

@@ -10,7 +10,7 @@ from stream_calib.events import CalibratedScores, Reason, Rejection, Scores
 from stream_calib.segments.series import MAX_SERIES, Series, SeriesCalibrations, series_names
 from stream_calib.segments.validity import in_range, reject, up_to
 from stream_calib.store.arrays import distinct
-from stream_calib.store.updates import FIRST_SCORED, Updates
+from stream_calib.store.updates import Updates
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,17 @@ def _identify(
 
 
 def _admit(names: Texts, calibrations: SeriesCalibrations) -> None:
-    """Only series with a calibration are remembered, so that junk costs no memory."""
-    known = [n for n in dict.fromkeys(names.tolist()) if calibrations.entry_for(Series.parse(n))]
-    room = max(0, MAX_SERIES + FIRST_SCORED - len(calibrations.index))
-    calibrations.index.add(np.array(known[:room], dtype=np.bytes_))
+    """Only series that can be calibrated are remembered, so that other junk costs no memory."""
+    calibrations.sync()
+    counts, admitted = calibrations.counts.copy(), []
+    for name in dict.fromkeys(names.tolist()):
+        series = Series.parse(name)
+        entry, key = calibrations.entry_for(series), (series.model, series.model_version)
+        has_room = counts[key] < MAX_SERIES or calibrations.is_named(series)
+        if entry and entry.status != "retired" and has_room:
+            counts[key] += 1
+            admitted.append(name)
+    calibrations.index.add(np.array(admitted, dtype=np.bytes_))
 
 
 def _cause(name: bytes, calibrations: SeriesCalibrations) -> tuple[Reason, str]:
@@ -80,7 +87,8 @@ def _cause(name: bytes, calibrations: SeriesCalibrations) -> tuple[Reason, str]:
     if entry := calibrations.entry_for(series):
         if entry.status == "retired":
             return Reason.RETIRED, f"{series} is retired {where}"
-        return Reason.TOO_MANY_SERIES, f"{series} is past the limit of {MAX_SERIES:,} series"
+        limit = f"the limit of {MAX_SERIES:,} series for one model version"
+        return Reason.TOO_MANY_SERIES, f"{series} is past {limit}"
     other = version.calibration_for(series.model, series.model_version, None)
     if other and isinstance(other.calibrator, ClassCalibrator):
         needed = f"class_scores for exactly {', '.join(other.calibrator.classes[:20])}"

@@ -1,7 +1,8 @@
 """A series is one model, version and target. This names series, and finds their calibrations."""
 
+from collections import Counter
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from stream_calib.store.index import TextIndex
 from stream_calib.store.updates import FIRST_SCORED
 
 MAX_SERIES = 100_000
+"""Once a model version has this many, it only gains series that the registry names."""
 _APART = b"\xff"  # No UTF-8 holds this byte.
 
 
@@ -101,6 +103,8 @@ class SeriesCalibrations:
                 self._place[id(entry)] = len(binary)
                 binary.append(entry.calibrator)
         self.bank = CalibratorBank(binary)
+        self.counts: Counter[tuple[str, str]] = Counter()
+        """How many series the index has of each model version."""
         self.series: list[Series | None] = [None] * FIRST_SCORED
         self.facts = self._facts(self.series)
         self.sync()
@@ -115,12 +119,31 @@ class SeriesCalibrations:
         expected = class_set(wanted.classes) if isinstance(wanted, ClassCalibrator) else ""
         return entry if series.class_set == expected else None
 
+    def is_named(self, series: Series) -> bool:
+        """By a segment or by a calibration, so that junk cannot make more of its kind."""
+        has_entry = series.class_set or series[:3] in self.version.calibrations_by_key
+        return bool(has_entry) or (series.model, series.target) in self._inputs
+
+    def calibrated_only(self) -> "SeriesCalibrations":
+        """With a new index, if this one holds series that are retired or have no calibration."""
+        kept = self.facts.calibrated.nonzero()[0]
+        if FIRST_SCORED + len(kept) == len(self.series):
+            return self
+        index = new_series_index()
+        index.add(self.index.texts(kept))
+        return SeriesCalibrations(self.version, index)
+
+    @cached_property
+    def _inputs(self) -> set[tuple[str, str | None]]:
+        return {(i.model, i.target) for each in self.version.segments for i in each.inputs}
+
     def sync(self) -> None:
         """Take in the series that the index has gained."""
         if len(self.series) < len(self.index):
             names = self.index.texts(np.arange(len(self.series), len(self.index))).tolist()
             new: list[Series | None] = [Series.parse(name) for name in names]
             self.series += new
+            self.counts.update((each.model, each.model_version) for each in new if each)
             self.facts = SeriesFacts.concat([self.facts, self._facts(new)])
 
     def _facts(self, series: list[Series | None]) -> SeriesFacts:

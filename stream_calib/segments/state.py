@@ -112,9 +112,9 @@ class State:
         self.catalog.segments.add(texts(metadata.fingerprints.keys() | metadata.sweeping))
         self.metadata = self.committed_metadata = metadata
 
-    def compacted(self) -> "State":
+    def compacted(self, catalog: Catalog) -> "State":
         """A copy without the empty rows, and the customers that only they name."""
-        copy = State(self.catalog)
+        copy = State(catalog)
         for part in self._filled_rows():
             copy.load([part])
         copy.load_metadata(self.metadata)

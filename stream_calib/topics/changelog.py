@@ -16,17 +16,16 @@ from confluent_kafka import KafkaError, Message
 
 from stream_calib.broker.cluster import TopicPartition
 from stream_calib.columns import Ints
-from stream_calib.errors import StreamCalibError
 from stream_calib.segments.metadata import PartitionMetadata
-from stream_calib.segments.plan import Catalog
-from stream_calib.segments.state import Rows, State
+from stream_calib.segments.state import State
+from stream_calib.topics.erasure import ErasureTimes
 from stream_calib.topics.provisioning import TopicLimits
-from stream_calib.topics.serde import deserialize, serialize, serialize_in_chunks
+from stream_calib.topics.serde import serialize, serialize_in_chunks
 from stream_calib.topics.transactions import ProducerRecord
 
 _ROWS_PER_ENTRY = 16_384
 _AROUND_A_PART = 200
-_ENTRY_COST = 200
+ENTRY_COST = 200
 """Restoring an entry costs about as much as this many of its rows."""
 _MAX_SURPLUS = 0.5
 """Rewrite once the log costs this much more to restore than a fresh one would."""
@@ -56,6 +55,7 @@ class ChangelogEntry(msgspec.Struct, omit_defaults=True):
     """The entries from this one on give the whole state."""
     erasures: int
     """How many of the metadata's erasures came before the base."""
+    erasure_times: ErasureTimes | None = None
     metadata: PartitionMetadata | None = msgspec.field(default=None, name="standing")
     rows: StoredRows | None = None
     metadata_part: MetadataPart | None = None
@@ -66,6 +66,7 @@ class Rewrite:
     base: int
     erasures: int
     cost_before: int
+    began_at: int
     remaining: tuple[tuple[str, int, int], ...]
     """For each table, the rows that are still to be logged."""
 
@@ -76,6 +77,7 @@ class LogPosition:
     base: int = 0
     erasures: int = 0
     cost: int = 0
+    erasure_times: ErasureTimes | None = None
     rewrite: Rewrite | None = None
     splits_metadata: bool = False
 
@@ -95,21 +97,43 @@ class Changelog:
     def holds_erased(self, state: State) -> bool:
         return state.metadata.erasures > self._position.erasures
 
+    def is_erasure_due(self, state: State, interval: int, now: int) -> bool:
+        """Erasures wait, so that they share a rewrite.
+
+        One that came soon after an erasure began in the file that holds the erased bytes. Then
+        another must follow, for the purge to take that file.
+        """
+        if not (times := self._position.erasure_times):
+            return False
+        if state.committed_metadata.erasures > self._position.erasures:
+            return now >= times.first + interval
+        return bool(times.last) and times.is_rolled(self._limits.changelog_roll, now)
+
+    def date_erasures(self, state: State, now: int) -> None:
+        """The first release stores no times: its erasures may be overdue, or a moment old."""
+        if state.metadata.erasures and not self._position.erasure_times:
+            times = ErasureTimes(first=0, last=now)
+            self._position = self._committed = replace(self._position, erasure_times=times)
+
     def needs_rewrite(self, state: State) -> bool:
         surplus = self._position.cost - state.filled
         return self.is_rewriting or surplus > _MAX_SURPLUS * state.filled + MIN_SURPLUS_ROWS
 
-    def changes(self, state: State) -> Iterator[ProducerRecord]:
+    def changes(self, state: State, now: int) -> Iterator[ProducerRecord]:
+        at, earlier = self._position, state.committed_metadata.erasures
+        if state.metadata.erasures > earlier:
+            first = at.erasure_times.first if at.erasure_times and earlier > at.erasures else now
+            self._position = replace(at, erasure_times=ErasureTimes(first, now))
         if state.metadata is not state.committed_metadata:
             yield from self._metadata(state.metadata)
         for name, table in state.tables.items():
             if len(rows := table.written()):
                 yield from self._rows(state, name, rows)
 
-    def begin_rewrite(self, state: State) -> list[ProducerRecord]:
+    def begin_rewrite(self, state: State, now: int) -> list[ProducerRecord]:
         remaining = tuple((name, 0, len(table)) for name, table in state.tables.items())
         position = self._position
-        rewrite = Rewrite(position.sequence, state.metadata.erasures, position.cost, remaining)
+        rewrite = Rewrite(position.sequence, state.metadata.erasures, position.cost, now, remaining)
         self._position = replace(position, rewrite=rewrite)
         opening, *rest = self._metadata(state.metadata)
         return [opening._replace(on_delivery=self._opened), *rest]
@@ -127,10 +151,7 @@ class Changelog:
         if remaining:
             self._position = replace(position, rewrite=replace(rewrite, remaining=remaining))
         else:
-            cost = position.cost - rewrite.cost_before
-            self._position = replace(
-                position, base=rewrite.base, erasures=rewrite.erasures, cost=cost, rewrite=None
-            )
+            self._finish(rewrite)
             records.append(self._append(self._entry()))
         return records, len(rows)
 
@@ -141,6 +162,15 @@ class Changelog:
 
     def undo(self) -> None:
         self._position = self._committed
+
+    def _finish(self, rewrite: Rewrite) -> None:
+        at, times = self._position, self._position.erasure_times
+        if times:
+            is_gone = times.is_rolled(self._limits.changelog_roll, rewrite.began_at)
+            times = ErasureTimes(rewrite.began_at, 0 if is_gone else times.last)
+        cost = at.cost - rewrite.cost_before
+        moved = LogPosition(at.sequence, rewrite.base, rewrite.erasures, cost, times)
+        self._position = replace(moved, splits_metadata=at.splits_metadata)
 
     def _opened(self, error: KafkaError | None, message: Message) -> None:
         # A write that was repeated after a lost answer may come back with no offset.
@@ -161,7 +191,7 @@ class Changelog:
         for start in range(0, len(content), size):
             part = MetadataPart(start, len(content), content[start : start + size])
             # Together they cost one entry, lest a log that was just rewritten look too long.
-            yield self._append(self._entry(2, metadata_part=part), 0 if start else _ENTRY_COST)
+            yield self._append(self._entry(2, metadata_part=part), 0 if start else ENTRY_COST)
 
     def _rows(self, state: State, table: str, rows: Ints) -> Iterator[ProducerRecord]:
         def serialized(start: int, stop: int) -> bytes:
@@ -172,80 +202,17 @@ class Changelog:
 
         bounds, limits = np.arange(len(rows) + 1), (_ROWS_PER_ENTRY, self._limits.value_bytes)
         for value, count in serialize_in_chunks(serialized, bounds, *limits):
-            yield self._append(value, count + _ENTRY_COST)
+            yield self._append(value, count + ENTRY_COST)
 
     def _entry(self, format_number: int = 1, **content: Any) -> bytes:
         at = self._position
         return serialize(
-            ChangelogEntry(at.sequence, at.base, at.erasures, **content), format_number
+            ChangelogEntry(at.sequence, at.base, at.erasures, at.erasure_times, **content),
+            format_number,
         )
 
-    def _append(self, value: bytes, cost: int = _ENTRY_COST) -> ProducerRecord:
+    def _append(self, value: bytes, cost: int = ENTRY_COST) -> ProducerRecord:
         position = self._position
         cost += position.cost
         self._position = replace(position, sequence=position.sequence + 1, cost=cost)
         return ProducerRecord(self.tp.topic, value, partition=self.tp.partition)
-
-
-class ChangelogTruncated(StreamCalibError):
-    """A changelog has lost entries that the state rests on."""
-
-
-class ChangelogLoader:
-    """Builds the state of one partition from its committed entries."""
-
-    _position: LogPosition
-
-    def __init__(self, tp: TopicPartition, catalog: Catalog) -> None:
-        self.tp = tp
-        self._catalog = catalog
-        self._begin(0)
-
-    def feed(self, messages: list[Message]) -> None:
-        parts: list[Rows] = []
-        for message in messages:
-            entry = deserialize(ChangelogEntry, message.value(), self.tp.topic)
-            if entry.sequence != self._position.sequence:  # What came before has been purged.
-                self._begin(entry.sequence)
-                parts.clear()
-            cost, part = self._position.cost, entry.metadata_part
-            if entry.metadata or part:
-                self._openings[entry.sequence] = message.offset() or 0, cost
-                self._load_metadata(entry)
-            cost += 0 if part and part.start else _ENTRY_COST
-            if rows := entry.rows:
-                parts.append(Rows(*msgspec.structs.astuple(rows)))
-                cost += len(rows.customer)
-            self._position = LogPosition(entry.sequence + 1, entry.base, entry.erasures, cost)
-        self.state.load(parts)
-
-    def finish(self, limits: TopicLimits | None = None, expect_state: bool = False) -> Changelog:
-        position = self._position
-        if self._first > position.base or (expect_state and not position.sequence):
-            raise ChangelogTruncated(
-                f"The changelog {self.tp} has lost entries that the state rests on: it was "
-                "trimmed or made anew. Restore that topic, or start over under a new `name`."
-            )
-        offset, cost_before = self._openings.get(position.base, (0, 0))
-        position = replace(
-            position, cost=position.cost - cost_before, splits_metadata=bool(self._metadata_parts)
-        )
-        return Changelog(self.tp, position, limits or TopicLimits(1), offset)
-
-    def _load_metadata(self, entry: ChangelogEntry) -> None:
-        metadata, part, content = entry.metadata, entry.metadata_part, self._metadata_parts
-        if not (part and part.start):
-            content.clear()
-        if part:
-            content += part.content
-            if len(content) == part.total:
-                metadata = deserialize(PartitionMetadata, bytes(content), self.tp.topic)
-        if metadata:
-            self.state.load_metadata(metadata)
-
-    def _begin(self, sequence: int) -> None:
-        self.state = State(self._catalog)
-        self._first = sequence
-        self._metadata_parts = bytearray()
-        self._position = LogPosition(sequence)
-        self._openings: dict[int, tuple[int, int]] = {}

@@ -7,7 +7,10 @@ from stream_calib.settings import INTERNAL_TOPICS, KAFKA_SCHEME, Settings
 MAX_RECORD_BYTES = 8 * 2**20
 KEPT_UNTIL_PURGED = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _LARGE_RECORDS = {"max.message.bytes": str(MAX_RECORD_BYTES)}
+COMPACTION_LAG = "max.compaction.lag.ms"
 _COMPACTED = {"cleanup.policy": "compact"}
+_COMPACTED_IN_TIME = _COMPACTED | {COMPACTION_LAG: str(6 * 3_600_000)}
+"""For topics that can hold something of an erased customer."""
 _SMALL_SEGMENTS = {"segment.bytes": str(64 * 2**20), "segment.ms": "3600000"}
 """Kafka only compacts or deletes closed segment files."""
 _THIRTY_DAYS = {"retention.ms": str(30 * 86_400_000)}
@@ -29,7 +32,7 @@ class TopicLayout:
 
     @property
     def outputs(self) -> list[TopicSpec]:
-        configs = {"calibrated": {}, "segments": _COMPACTED, "membership": {}}
+        configs = {"calibrated": {}, "segments": _COMPACTED_IN_TIME, "membership": {}}
         chosen = [
             TopicSpec(topic, self.settings.join.partitions, config)
             for kind, config in configs.items()
@@ -44,7 +47,7 @@ class TopicLayout:
             TopicSpec(self.shuffle, self.settings.join.partitions, purged),
             TopicSpec(self.changelog, self.settings.join.partitions, purged),
             TopicSpec(self.retry, 1, purged),
-            TopicSpec(self.rank_summaries, 1, _COMPACTED | _SMALL_SEGMENTS),
+            TopicSpec(self.rank_summaries, 1, _COMPACTED_IN_TIME | _SMALL_SEGMENTS),
             TopicSpec(self.marks, 1, _COMPACTED),
         ]
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from stream_calib.broker.cluster import Cluster
 from stream_calib.broker.topics import RETENTION_KEYS, TopicSpec, ensure_topics
 from stream_calib.errors import StreamCalibError
+from stream_calib.topics.erasure import DEFAULT_ROLL, limit_compaction_lag, roll_time
 from stream_calib.topics.layout import MAX_RECORD_BYTES, TopicLayout
 from stream_calib.topics.marks import Marks, read_marks
 
@@ -25,6 +26,9 @@ class TopicLimits:
     """The most that every topic, and the producer, takes at once."""
     dead_letter_bytes: int = _KAFKA_DEFAULT_BYTES
     changelog_bytes: int = _KAFKA_DEFAULT_BYTES
+    changelog_roll: int = DEFAULT_ROLL
+    shortest_roll: int = DEFAULT_ROLL
+    """The age, in milliseconds, from which a broker closes a segment file."""
 
     @property
     def value_bytes(self) -> int:
@@ -58,7 +62,10 @@ def provision(cluster: Cluster, layout: TopicLayout) -> tuple[TopicLimits, Marks
     batch_bytes = min(*sizes.values(), _KAFKA_DEFAULT_BYTES)
     letter_bytes = min(sizes[layout.dead_letters], sizes[layout.retry])
     partitions = join_partitions(cluster, layout, marks)
-    return TopicLimits(partitions, batch_bytes, letter_bytes, sizes[layout.changelog]), marks
+    limit_compaction_lag(cluster, layout, configs)
+    rolls = roll_time(configs[layout.changelog]), min(map(roll_time, configs.values()))
+    limits = TopicLimits(partitions, batch_bytes, letter_bytes, sizes[layout.changelog], *rolls)
+    return limits, marks
 
 
 def unsafe_settings(spec: TopicSpec, actual: Mapping[str, str]) -> Iterator[str]:

@@ -40,6 +40,8 @@ class PartitionStatus(msgspec.Struct, frozen=True):
     """Settled, but perhaps for its rank summaries and the customers who must cross a cut."""
     reads_windows: bool = False
     """The first release does not, and leaves this out."""
+    holds_erased: bool = False
+    """Its changelog does, until a rewrite that may be hours away."""
 
 
 def rank_record(topic: str, partition: int, segment: str, value: object) -> ProducerRecord:

@@ -2,7 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import repeat
@@ -57,6 +58,15 @@ class Writes:
     keyed: list[KeyedRecords] = field(default_factory=list)
 
 
+@contextmanager
+def _masked_fatal_errors() -> Iterator[None]:
+    """The client raises a fatal error from one callback, and still calls the next."""
+    try:
+        yield
+    except SystemError as error:
+        raise ClientsFailed(f"A transaction failed: {error.__cause__ or error}") from None
+
+
 class TransactionalProducer:
     """`on_wait` hears why a call must be repeated, and may raise to end the waiting."""
 
@@ -90,17 +100,11 @@ class TransactionalProducer:
         self._start(timeout=inf)
         self.timeout_seconds = float(timeout_ms) / 1000
 
+    @_masked_fatal_errors()
     def commit(self, writes: Writes, offsets: Offsets | None = None, member: Any = None) -> None:
         """`member` is the consumer's group metadata, by which the broker fences a past owner."""
-        try:
-            if self._aborts_in_a_row >= _ABORTS_PER_PRODUCER:
-                self._start()
-            self._transact(writes, offsets, member)
-        except SystemError as error:
-            # The client raises a fatal error from one callback, and still calls the next.
-            raise ClientsFailed(f"A transaction failed: {error.__cause__ or error}") from None
-
-    def _transact(self, writes: Writes, offsets: Offsets | None, member: Any) -> None:
+        if self._aborts_in_a_row >= _ABORTS_PER_PRODUCER:
+            self._start()
         producer = self._producer
         try:
             producer.begin_transaction()
@@ -115,6 +119,19 @@ class TransactionalProducer:
             self._aborts_in_a_row += 1
             raise self._abort(failure.args[0]) from None
         self._aborts_in_a_row = 0
+
+    @_masked_fatal_errors()
+    def abort(self, records: list[ProducerRecord]) -> None:
+        """Append them to the brokers' logs in a transaction that never takes effect."""
+        try:
+            self._producer.begin_transaction()
+            for record in records:
+                self._produce(record)
+            if self._producer.flush(TIMEOUT_SECONDS):
+                raise ClientsFailed("Kafka did not take a transaction's records in time.")
+            self._retry(self._producer.abort_transaction)
+        except KafkaException as failure:
+            raise self._abort(failure.args[0]) from None
 
     def _start(self, timeout: float | None = None) -> None:
         self._producer, self._aborts_in_a_row = self._new_producer(), 0

@@ -26,6 +26,7 @@ from stream_calib.worker.runtime.idleness import IdleDetector
 from stream_calib.worker.runtime.loop import Stage
 from stream_calib.worker.runtime.purging import Purger
 from stream_calib.worker.runtime.registry_watcher import RegistryWatcher
+from stream_calib.worker.runtime.rolling import Roller
 from stream_calib.worker.runtime.runner import Runner
 from stream_calib.worker.runtime.startup_checks import check_against_marks
 
@@ -107,6 +108,8 @@ class Worker:
                     join.opt_out_lag.measure: 0.3,
                     purge: 5,
                 }
+                if not self._embedded:  # The mock gives its readers aborted records.
+                    jobs[Roller(context).roll] = 1
                 if until_idle:
                     idleness = stack.enter_context(closing(IdleDetector(context, join.flush)))
                     jobs[partial(self._stop_if_idle, idleness)] = 0

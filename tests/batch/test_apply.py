@@ -154,3 +154,17 @@ def test_class_scores_must_sum_to_one_and_name_the_classes(run):
     ]
     assert rows == [("a", 0.8571, "false"), ("b", 0.1429, "true")]
     assert [row["reason"] for row in table("rejected")] == ["invalid_score", "no_calibration"]
+
+
+def test_junk_targets_and_retired_versions_take_no_room_from_others(run, monkeypatch):
+    monkeypatch.setattr(calibrating, "MAX_SERIES", 5)
+    retired = REGISTRY["calibrations"][0] | {"model_version": "0", "status": "retired"}
+    segment = {"name": "acme", "inputs": [{"model": "loyalty", "target": "acme"}]}
+    publish({"calibrations": [*REGISTRY["calibrations"], retired], "segments": [segment]})
+    old = [score("c", target=f"t{n}", model_version="0") for n in range(8)]
+    junk = [score("c", target=f"t{n}") for n in range(8)]
+    write("s.jsonl", [*old, *junk, score("c", target="acme"), score("c", "purchase", target="t")])
+    apply(run)
+    reasons = [row["reason"] for row in table("rejected")]
+    assert reasons == ["retired"] * 8 + ["too_many_series"] * 3
+    assert [row["segment"] for row in table("segments")] == ["acme"]

@@ -2,7 +2,7 @@ import pytest
 
 from stream_calib.operations import state_reader
 from stream_calib.segments.plan import Catalog
-from stream_calib.topics.changelog import ChangelogTruncated
+from stream_calib.topics.changelog_loader import ChangelogTruncated
 from tests.support.site import scores
 
 

@@ -151,7 +151,7 @@ def test_age_takes_a_customer_out_and_retention_frees_the_memory():
     assert bench.partition.state.filled == 3
     bench.now += 2 * HOUR
     bench.settle()
-    assert len(bench.partition.state.compacted().store.customers) == 1
+    assert len(bench.partition.state.compacted(Catalog()).store.customers) == 1
 
 
 @pytest.mark.parametrize(

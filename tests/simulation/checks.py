@@ -29,6 +29,7 @@ def history(seed, scale=1):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(join_stage, "LIVE_ROWS", 12 * scale)
         patch.setattr(join_stage, "MAINTENANCE_ROWS", 8 if scale == 1 else 2 * scale)
+        patch.setattr(join_stage, "MIN_RETIRED_SERIES", 1)
         patch.setattr(changelog, "MIN_SURPLUS_ROWS", 3000)
         patch.setattr(state, "_COMPACT_FROM_ROWS", 2)
         patch.setattr(logging.getLogger("stream_calib"), "handlers", [logging.NullHandler()])

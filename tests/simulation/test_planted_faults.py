@@ -78,7 +78,9 @@ SMALL_FAULTS = {
     "false reason: expired": reason("cut", given="expired"),
     "false reason: registry": reason("suppressed", given="registry"),
     "false reason: suppressed": reason("expired", given="suppressed"),
-    "changelog: not erased": [(Changelog, "holds_erased", lambda log, state: False)],
+    "changelog: not erased": [
+        (Changelog, name, lambda *_: False) for name in ("holds_erased", "is_erasure_due")
+    ],
 }
 LARGE_FAULTS = {
     "segments: wrong size": [(cuts, "_all_sampled_ranks", lambda: SPARSE_RANKS)],

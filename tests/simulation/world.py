@@ -49,7 +49,7 @@ class Process:
     def __init__(self, world):
         stats = WorkerStats(world.clock)
         versions = RegistryWatcher(Registry(world.store), None, stats)
-        limits = TopicLimits(world.settings.join.partitions)
+        limits = TopicLimits(world.settings.join.partitions, changelog_roll=story.MINUTE)
         self.context = Context(
             world.layout, world.kafka, limits, versions, None, stats, world.clock
         )
@@ -155,7 +155,7 @@ class World:
                     for name in process.stages:
                         process.step(name)
                     process.purge()
-                if idleness.is_idle():
+                if idleness.is_idle() and not self._awaits_an_erasure(idleness):
                     break
             else:
                 raise AssertionError("the group never went idle")
@@ -170,6 +170,10 @@ class World:
 
     def dead_letters(self):
         return list(dead_letters(self.kafka, self.layout))
+
+    def _awaits_an_erasure(self, idleness):
+        """Only the first worker hurries its own, and the others keep to their interval."""
+        return any(each.holds_erased for each in idleness._rank_topic.statuses.values())
 
     def _step_somebody(self):
         if not (free := [each for each in self.processes if each not in self._stepping]):

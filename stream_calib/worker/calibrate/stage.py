@@ -35,6 +35,7 @@ _PAIRS_PER_SHUFFLE_BATCH = 50_000
 class CalibrateStage:
     name = "calibrate"
     is_busy = False
+    _known: SeriesCalibrations
 
     def __init__(self, context: Context) -> None:
         self.max_poll_records = _FIRST_BATCH
@@ -51,6 +52,7 @@ class CalibrateStage:
         self._dead_in_a_row = 0
         self._marked = self._marking = Version(0)
         self._activate(context.versions.current)
+        self._pruned = self._known
 
     def open(self, offsets: Offsets) -> None:
         self._ready += offsets
@@ -65,6 +67,9 @@ class CalibrateStage:
     def prepare(self, messages: list[Message], writes: Writes) -> tuple[int, set[TopicPartition]]:
         if not messages:
             return 0, set()
+        if self._known is not self._pruned:  # Between batches, as it gives series new numbers.
+            self._known = self._pruned = self._known.calibrated_only()
+            self._series = self._known.index
         scaled = self._context.throttle.scaled
         messages = messages[: scaled(self.max_poll_records)]
         size = sum(map(len, messages))

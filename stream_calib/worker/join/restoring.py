@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from stream_calib.broker.cluster import Cluster, TopicPartition
 from stream_calib.broker.log_reader import LogReader
 from stream_calib.segments.plan import Catalog
-from stream_calib.topics.changelog import ChangelogLoader
+from stream_calib.topics.changelog_loader import ChangelogLoader
 
 _ENTRIES_PER_SLICE = 64
 
@@ -20,21 +20,20 @@ class Restore:
 
 
 class Restorer:
-    def __init__(self, cluster: Cluster, topic: str, catalog: Catalog) -> None:
+    def __init__(self, cluster: Cluster, topic: str) -> None:
         self.running: dict[int, Restore] = {}
         self._cluster = cluster
         self._topic = topic
-        self._catalog = catalog
         self._reader: LogReader | None = None
 
-    def begin(self, numbers: list[int], now: int) -> None:
+    def begin(self, numbers: list[int], catalog: Catalog, now: int) -> None:
         """Call this once the last owner's transaction has ended."""
         partitions = [TopicPartition(self._topic, number) for number in numbers]
         starts, ends = self._cluster.starts(partitions), self._cluster.ends(partitions)
         self._reader = self._reader or LogReader(self._cluster)
         self._reader.add(starts)
         for tp in partitions:
-            loader = ChangelogLoader(tp, self._catalog)
+            loader = ChangelogLoader(tp, catalog)
             self.running[tp.partition] = Restore(loader, starts[tp], ends[tp], now)
 
     def advance(self) -> list[int]:

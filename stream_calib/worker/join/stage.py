@@ -26,6 +26,8 @@ _log = logging.getLogger(__name__)
 LIVE_ROWS = 100_000
 MAINTENANCE_ROWS = 100_000
 """What one transaction may hold of live updates, and of sweeps, expiry, cuts and rewrites."""
+MIN_RETIRED_SERIES = 10_000
+"""Fewer are not worth forgetting, which takes a copy of each partition."""
 _SUMMARY_DELAY = 1000
 """Workers merge rank summaries this many milliseconds after all have sent them, and so agree."""
 
@@ -45,7 +47,7 @@ class JoinStage:
         self._plan = Plan(context.versions.current, self._catalog, context.settings.join.retention)
         self._segments = context.writer("segments")
         self._membership = context.writer("membership")
-        self._restorer = Restorer(context.cluster, context.layout.changelog, self._catalog)
+        self._restorer = Restorer(context.cluster, context.layout.changelog)
         self._rank_topic: RankSummaryTopic | None = None
         self._opened_at: dict[int, int] = {}
         self._tasks: dict[int, Task] = {}
@@ -63,7 +65,7 @@ class JoinStage:
         return bool(self._restorer.running) or any(t.has_work(now) for t in self._tasks.values())
 
     def open(self, offsets: Offsets) -> None:
-        self._restorer.begin([tp.partition for tp in offsets], self._context.clock())
+        self._restorer.begin([tp.partition for tp in offsets], self._catalog, self._context.clock())
         self._opened_at |= {tp.partition: offset for tp, offset in offsets.items()}
 
     def take_ready(self) -> list[TopicPartition]:
@@ -123,6 +125,7 @@ class JoinStage:
                 stats.partitions[number] = task.stats
         stats.written.update(self._written)
         self._in_doubt, self._written = False, Counter()
+        self._forget_retired_series()
 
     def undo(self) -> None:
         for task in self._tasks.values() if self._in_doubt else ():
@@ -146,6 +149,17 @@ class JoinStage:
             self._plan = Plan(version, self._catalog, self._plan.retention)
         self._plan.sync()
         return self._plan
+
+    def _forget_retired_series(self) -> None:
+        """Once they are most of the catalog, and every partition has dropped their scores."""
+        plan, tasks = self._plan, self._tasks.values()
+        retired = np.count_nonzero(plan.calibrations.facts.retired)
+        is_worthwhile = retired >= max(MIN_RETIRED_SERIES, len(self._catalog.series) // 2)
+        if is_worthwhile and not self._restorer.running and all(t.can_compact for t in tasks):
+            self._catalog = Catalog()
+            self._plan = Plan(plan.version, self._catalog, plan.retention)
+            for task in tasks:
+                task.compact(self._plan)
 
     def _finish_restore(self, number: int) -> None:
         context, restore = self._context, self._restorer.running[number]

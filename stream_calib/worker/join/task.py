@@ -33,9 +33,9 @@ class Task:
         self.number = changelog.tp.partition
         self.partition = Partition(state, plan)
         self.changelog = changelog
+        changelog.date_erasures(state, context.clock())
         self._context, self._flush = context, flush
         self._records: list[ProducerRecord] = []
-        self._rewritten_at = 0
         self._published: set[str] = set()
         self._windows: set[str] = set()
         """Those whose last summary was only a window."""
@@ -69,8 +69,7 @@ class Task:
         if self._must_rewrite(now) and not self.is_sweeping:
             state, changelog = self.partition.state, self.changelog
             if not changelog.is_rewriting:
-                self._records += changelog.begin_rewrite(state)
-                self._rewritten_at = now
+                self._records += changelog.begin_rewrite(state, now)
             records, rows = changelog.rewrite_slice(state, _REWRITTEN_PER_REFRESH * limit)
             self._records += records
             effort += rows // _REWRITTEN_PER_REFRESH
@@ -95,14 +94,20 @@ class Task:
     def records(self) -> list[ProducerRecord]:
         """All that this transaction must hold for the partition, but for its events."""
         partition, state, log = self.partition, self.partition.state, self.changelog
-        self._records += log.changes(state)
+        self._records += log.changes(state, self._context.clock())
         if state.metadata is not self._fingerprinted:
             self._fingerprinted, self._cuts = state.metadata, fingerprint(state.metadata.cuts)
-        log_is_done = not (log.needs_rewrite(state) or log.holds_erased(state))
+        log_is_done = not log.needs_rewrite(state)
         settled, healed = partition.is_settled and log_is_done, partition.is_healed and log_is_done
         plan = state.metadata.plan
         status = PartitionStatus(
-            plan, self._cuts, settled, partition.next_expiry, healed, reads_windows=True
+            plan,
+            self._cuts,
+            settled,
+            partition.next_expiry,
+            healed,
+            reads_windows=True,
+            holds_erased=log.holds_erased(state),
         )
         if status != self._status:
             self._status = status
@@ -117,9 +122,17 @@ class Task:
         state.commit()
         changelog.commit()
         self._records = []
-        if state.is_mostly_empty and self.partition.is_settled and not changelog.is_rewriting:
-            self.partition = Partition(state.compacted(), self.partition.plan)
+        if state.is_mostly_empty and self.can_compact:
+            self.compact(self.partition.plan)
         return True
+
+    @property
+    def can_compact(self) -> bool:
+        """Whether no work is under way that goes by the numbers of rows."""
+        return self.partition.is_settled and not self.changelog.is_rewriting
+
+    def compact(self, plan: Plan) -> None:
+        self.partition = Partition(self.partition.state.compacted(plan.catalog), plan)
 
     def undo(self) -> None:
         self.partition.undo()
@@ -132,6 +145,8 @@ class Task:
 
     def _must_rewrite(self, now: int) -> bool:
         state, log = self.partition.state, self.changelog
-        is_due = now >= self._rewritten_at + self._context.settings.join.erase_interval
-        may_erase = is_due or self._flush.is_set()
-        return log.needs_rewrite(state) or (may_erase and log.holds_erased(state))
+        return (
+            log.needs_rewrite(state)
+            or (self._flush.is_set() and log.holds_erased(state))
+            or log.is_erasure_due(state, self._context.settings.join.erase_interval, now)
+        )

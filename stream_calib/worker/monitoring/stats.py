@@ -13,6 +13,7 @@ from stream_calib.columns import Floats, Ints
 from stream_calib.registry.versions import Version
 from stream_calib.segments.series import Series
 from stream_calib.store.index import TextIndex
+from stream_calib.store.updates import FIRST_SCORED
 from stream_calib.times import Clock
 
 _log = logging.getLogger(__name__)
@@ -72,32 +73,36 @@ class StageStats:
 
 
 class ScoreTotals:
-    """Sums by series, which cost one array operation a batch. Models are made of them on demand."""
+    """Sums by model version. The first to be seen keep their names, and later ones share one."""
 
     def __init__(self) -> None:
-        self._names: list[bytes] = []
-        self._sums = np.zeros((3, 0))
+        self._columns: dict[tuple[str, str], int] = {}
+        self._sums = np.zeros((3, MAX_MODEL_LABELS + 1))
+        self._index: TextIndex | None = None
+        self._column_of_series = np.zeros(FIRST_SCORED, dtype=np.int64)
 
     def add(self, index: TextIndex, series: Ints, raw: Floats, probability: Floats) -> None:
-        if len(self._names) < (size := len(index)):
-            self._names += index.texts(np.arange(len(self._names), size)).tolist()
-        sums = np.array([np.bincount(series, by, size) for by in (None, raw, probability)], float)
-        sums[:, : self._sums.shape[1]] += self._sums
-        self._sums = sums
+        known = self._column_of_series[: None if index is self._index else FIRST_SCORED]
+        if len(known) < len(index):
+            names = index.texts(np.arange(len(known), len(index))).tolist()
+            known = np.append(known, [self._column(Series.parse(name)) for name in names])
+        self._index, self._column_of_series = index, known
+        column, size = known.take(series), self._sums.shape[1]
+        self._sums = self._sums + [np.bincount(column, by, size) for by in (None, raw, probability)]
 
     def by_model(self) -> list[ModelStats]:
-        """The first models to be seen keep their names, and all later ones share one."""
-        sums = self._sums
-        totals: dict[tuple[str, str], Floats] = {}
-        for number in sums[0].nonzero()[0]:
-            key = Series.parse(self._names[number])[:2]
-            if key not in totals and len(totals) >= MAX_MODEL_LABELS:
-                key = ("(other)", "")
-            totals[key] = totals.get(key, 0) + sums[:, number]
+        totals = {key: self._sums[:, column] for key, column in self._columns.copy().items()}
         return [
             ModelStats(*key, int(count), float(raw), float(probability))
             for key, (count, raw, probability) in sorted(totals.items())
+            if count
         ]
+
+    def _column(self, series: Series) -> int:
+        key = series.model, series.model_version
+        if key not in self._columns and len(self._columns) >= MAX_MODEL_LABELS:
+            key = "(other)", ""
+        return self._columns.setdefault(key, len(self._columns))
 
 
 class WorkerStats:

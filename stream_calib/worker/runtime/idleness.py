@@ -28,7 +28,7 @@ class IdleDetector:
             self._plan = Plan(version, Catalog(), context.settings.join.retention)
         rank_topic.refresh_end_offset()
         rank_topic.read(timeout=0.3)
-        if not rank_topic.is_caught_up:
+        if not rank_topic.is_caught_up or self._owes_an_erasure():
             return False
         return rank_topic.is_settled(self._plan, context.clock()) or self._only_ages(self._plan)
 
@@ -40,6 +40,13 @@ class IdleDetector:
         cluster, layout = self._context.cluster, self._context.layout
         partitions = [tp for topic in layout.topics_read[stage] for tp in cluster.partitions(topic)]
         return cluster.is_drained(layout.group(stage), partitions)
+
+    def _owes_an_erasure(self) -> bool:
+        """Another worker's partitions are not waited for, since it may keep to its interval."""
+        stats, statuses = self._context.stats, self._rank_topic.statuses
+        holding = {number for number, status in statuses.items() if status.holds_erased}
+        may_be_own = stats.partitions.copy().keys() if stats.stages["join"].has_joined else holding
+        return not holding.isdisjoint(may_be_own)
 
     def _only_ages(self, plan: Plan) -> bool:
         """Scores that expire all the time never let the group rest. Then it is enough that it has

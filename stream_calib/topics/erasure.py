@@ -1,0 +1,87 @@
+"""What it takes for erased bytes to leave the brokers' disks.
+
+Kafka deletes and compacts only closed segment files. It closes one only when a record is
+appended, and the file has reached its roll time.
+"""
+
+import logging
+from collections.abc import Mapping
+
+import msgspec
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+)
+
+from stream_calib.broker.cluster import TIMEOUT_SECONDS, Cluster
+from stream_calib.errors import StreamCalibError
+from stream_calib.topics.layout import COMPACTION_LAG, TopicLayout
+from stream_calib.topics.transactions import ProducerRecord
+
+_log = logging.getLogger(__name__)
+DEFAULT_ROLL = 7 * 86_400_000
+_UNLIMITED = str(2**63 - 1)
+
+
+class ErasureTimes(msgspec.Struct, frozen=True, array_like=True):
+    """Stored with a changelog's entries, so that a restart does not put an erasure off."""
+
+    first: int
+    """Of the erasures that no rewrite has covered, if there are any."""
+    last: int
+    """0 once a rewrite has begun in a later file than any that holds erased bytes."""
+
+    def is_rolled(self, roll: int, now: int) -> bool:
+        """Whether a record of this instant lies in such a later file."""
+        return now > self.last + roll + min(roll, 60_000)  # The last transaction took time too.
+
+
+def roll_time(config: Mapping[str, str]) -> int:
+    keys = ["segment.ms", *([COMPACTION_LAG] if _is_compacted(config) else [])]
+    return min(int(config.get(key, DEFAULT_ROLL)) for key in keys)
+
+
+def limit_compaction_lag(
+    cluster: Cluster, layout: TopicLayout, configs: Mapping[str, dict[str, str]]
+) -> None:
+    """For topics that were made without a limit. One that somebody chose is left alone."""
+    for spec in layout.outputs + layout.internal:
+        wanted = spec.as_created(cluster.kafka).config.get(COMPACTION_LAG)
+        config = configs[spec.name]
+        is_open = config.get(COMPACTION_LAG) == _UNLIMITED and _is_compacted(config)
+        if wanted and is_open:
+            try:
+                _set(cluster, spec.name, wanted)
+                config[COMPACTION_LAG] = wanted
+            except StreamCalibError as error:
+                _log.warning(
+                    "Erased records may stay in topic %s for good. Set %s=%s on it. %s",
+                    *(spec.name, COMPACTION_LAG, wanted, error),
+                )
+
+
+def rolling_records(cluster: Cluster, layout: TopicLayout) -> list[ProducerRecord]:
+    """One for each partition that has been written to. They are meant to be aborted.
+
+    The changelog needs none: its purge must follow a rewrite, which closes the file itself.
+    """
+    topics = [layout.shuffle, layout.retry, layout.rank_summaries]
+    topics += filter(None, [layout.settings.output_topic("segments")])
+    ends = cluster.ends([tp for topic in topics for tp in cluster.partitions(topic)])
+    return [ProducerRecord(tp.topic, None, b"/", tp.partition) for tp, end in ends.items() if end]
+
+
+def _is_compacted(config: Mapping[str, str]) -> bool:
+    return "compact" in config.get("cleanup.policy", "")
+
+
+def _set(cluster: Cluster, topic: str, lag: str) -> None:
+    if not cluster.kafka.create_topics:
+        raise StreamCalibError("The worker leaves that to you, as kafka.create_topics is false.")
+    entry = ConfigEntry(COMPACTION_LAG, lag, incremental_operation=AlterConfigOpType.SET)
+    (answer,) = cluster.admin.incremental_alter_configs(
+        [ConfigResource("topic", topic, incremental_configs=[entry])],
+        request_timeout=TIMEOUT_SECONDS,
+    ).values()
+    cluster.wait(answer, f"alter the settings of topic {topic}")

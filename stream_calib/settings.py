@@ -1,10 +1,8 @@
 """The settings file: its keys, defaults and checks."""
 
 import os
-import pkgutil
 import re
 import tomllib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -222,17 +220,6 @@ def has_settings(path: Path) -> bool:
 
 def optional_settings(path: Path) -> Settings | None:
     return load_settings(path) if has_settings(path) else None
-
-
-def load_function(key: str, name: str) -> Callable[..., Any]:
-    try:
-        function: Callable[..., Any] = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError) as error:
-        raise UsageError(
-            f"{key}: cannot load {name!r}: {error}. "
-            "Install its module, or put its folder on PYTHONPATH."
-        ) from None
-    return function
 
 
 def describe_invalid(error: ValidationError) -> str:

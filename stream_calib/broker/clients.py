@@ -8,7 +8,8 @@ from confluent_kafka import Consumer, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from stream_calib.errors import UsageError
-from stream_calib.settings import KafkaSettings, load_function
+from stream_calib.settings import KafkaSettings
+from stream_calib.user_functions import load_function
 
 _Client = TypeVar("_Client")
 

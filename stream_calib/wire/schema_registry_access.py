@@ -6,7 +6,8 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from stream_calib.errors import Unavailable, UsageError
-from stream_calib.settings import SchemaRegistrySettings, load_function
+from stream_calib.settings import SchemaRegistrySettings
+from stream_calib.user_functions import load_function
 
 _RENEW_AFTER_SHARE = 0.8
 

@@ -41,3 +41,10 @@ groups:
         for: 1h
         labels: { severity: ticket }
         annotations: { summary: A model's mean probability is far from that of the last week. }
+      - alert: StreamCalibSegmentResized
+        expr: |
+          abs(max by (segment) (stream_calib_segment_members) - max by (segment) (stream_calib_segment_members offset 1h))
+          > 0.3 * max by (segment) (stream_calib_segment_members offset 1h) + 20
+        for: 2m
+        labels: { severity: ticket }
+        annotations: { summary: A segment has grown or shrunk by over 30% within an hour. }

@@ -196,7 +196,7 @@ def combine(scores: Any, registry: RegistryLike, *, as_of: str | date | None = N
     for chunk in read_scores(_frame("scores", scores)):
         for rejection in chunk.rejections + job.add_scores(chunk.scores).rejections:
             raise DataError(f"row {rejection.origin} of the scores: {rejection.detail}")
-    if parts := list(job.segment_records()):
+    if parts := [records for records, is_control in job.segment_records() if not is_control]:
         return _like(scores, as_arrow(vars(SegmentScores.concat(parts))))
     return _like(scores, as_arrow({each.name: np.zeros(0, "S1") for each in fields(SegmentScores)}))
 

@@ -85,6 +85,7 @@ class SchemaRegistrySettings(Section):
 class RegistrySettings(Section):
     location: str | None = None
     version: int | None = Field(default=None, ge=1)
+    max_change: float | None = Field(default=None, ge=0)
 
 
 class SourceSettings(Section):
@@ -117,6 +118,7 @@ class OutputSettings(Section):
     calibrated: OptionalTopic = None
     segments: OptionalTopic = None
     membership: OptionalTopic = None
+    control: OptionalTopic = None
     dead_letters: TopicName | None = None
 
 
@@ -162,13 +164,13 @@ class Settings(Section):
         return self.registry.location or f"{KAFKA_SCHEME}{self.name}.registry"
 
     def output_topic(self, kind: str) -> str | None:
-        """The topic of `calibrated`, `segments`, `membership` or `dead_letters`; None if off."""
+        """The topic of a key of `[output]`; None if that output is off."""
         chosen = getattr(self.output, kind)
         return None if chosen is False else chosen or f"{self.name}.{kind.replace('_', '-')}"
 
     @model_validator(mode="after")
     def _one_use_per_topic(self) -> Self:
-        kinds = ("calibrated", "segments", "membership", "dead_letters")
+        kinds = ("calibrated", "segments", "membership", "control", "dead_letters")
         written = [topic for kind in kinds if (topic := self.output_topic(kind))]
         written += [f"{self.name}.{suffix}" for suffix in INTERNAL_TOPICS]
         written.append(self.registry_location.removeprefix(KAFKA_SCHEME))

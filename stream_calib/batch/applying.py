@@ -17,6 +17,7 @@ from stream_calib.files.reading import read_scores, read_suppressions
 from stream_calib.files.writing import TableWriter
 
 _RAW_FIELDS = ("customer_id", "model", "model_version", "target", "score", "event_time")
+_CONTROL = "control.csv"
 _TABLES = {
     "calibrated.csv": [each.name for each in fields(CalibratedScores)],
     "segments.csv": [each.name for each in fields(SegmentScores)],
@@ -28,6 +29,7 @@ _TABLES = {
 class ApplySummary:
     calibrated: int = 0
     segment_records: int = 0
+    control_records: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
     examples: dict[str, Rejection] = field(default_factory=dict)
     """The first rejection of each reason."""
@@ -52,8 +54,8 @@ def add_suppressions(job: Job, path: Path, options: ReadOptions) -> int:
 def apply_file(
     job: Job, path: Path, options: ReadOptions, out: Path, show: Callable[[float], None]
 ) -> ApplySummary:
-    """Write all three tables or, on any failure, none."""
-    if path.resolve() in [(out / name).resolve() for name in _TABLES]:
+    """Write all tables or, on any failure, none."""
+    if path.resolve() in [(out / name).resolve() for name in (*_TABLES, _CONTROL)]:
         raise UsageError(f"{path} would be overwritten. Name another folder with --out.")
     summary, columns = ApplySummary(), {k: v for k, v in options.columns.items() if k != "action"}
     with ExitStack() as stack:
@@ -72,8 +74,13 @@ def apply_file(
         if rejected.rows and not calibrated.rows:
             count, causes = summary.rejected.total(), "; ".join(summary.causes())
             raise StreamCalibError(f"All {count:,} rows of {path} were rejected: {causes}")
-        for records in job.segment_records():
-            segments.write(records)
+        control = TableWriter(out / _CONTROL, _TABLES["segments.csv"])
+        # One that an earlier run has left must not pass for this run's.
+        if job.has_control or (out / _CONTROL).exists():
+            stack.enter_context(control)
+        for records, is_control in job.segment_records():
+            (control if is_control else segments).write(records)
+    summary.control_records = control.rows
     summary.calibrated, summary.segment_records = calibrated.rows, segments.rows
     return summary
 

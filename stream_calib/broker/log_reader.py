@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Iterator
 from contextlib import closing
+from math import inf
 
 from confluent_kafka import KafkaError, Message
 
@@ -13,8 +14,12 @@ from stream_calib.errors import StreamCalibError, Unavailable
 from stream_calib.settings import KafkaSettings
 
 POLL_BYTES = 64 * 2**20
-_STALL_SECONDS = 90
+STALL_SECONDS = 90
 """Longer than the default timeout of another producer's transaction, which holds readers back."""
+
+
+class OutOfTime(Exception):
+    """A read has passed the deadline that its caller set, on the monotonic clock."""
 
 
 class LogReader:
@@ -98,6 +103,7 @@ def read_partitions(
     starts: Offsets | None = None,
     ends: Offsets | None = None,
     max_records: int = 20_000,
+    deadline: float = inf,
 ) -> Iterator[list[Message]]:
     """Yield the committed records before `ends`, which by default is all that is there now."""
     ends = ends or cluster.ends(partitions)
@@ -109,6 +115,8 @@ def read_partitions(
         reader.add({tp: first[tp] for tp in ends})
         waiting_since = time.monotonic()
         while not reader.has_reached(ends):
+            if time.monotonic() > deadline:
+                raise OutOfTime
             if messages := reader.poll(max_records, 0.2):
                 if any(reader.reached(tp) > end for tp, end in ends.items()):
                     at = zip(messages, map(TopicPartition.of, messages), strict=True)
@@ -116,7 +124,7 @@ def read_partitions(
                 if messages:
                     yield messages
                 waiting_since = time.monotonic()
-            elif time.monotonic() - waiting_since > _STALL_SECONDS:
+            elif time.monotonic() - waiting_since > STALL_SECONDS:
                 raise Unavailable(
                     f"Reading {next(iter(partitions)).topic} has stalled: the broker is down, or "
                     "an open transaction holds readers back. See `stream-calib check`."

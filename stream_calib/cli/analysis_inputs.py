@@ -11,6 +11,7 @@ import typer
 from stream_calib.cli.file_options import option_pairs
 from stream_calib.cli.options import parse_span, parse_time
 from stream_calib.cli.printing import note, progress_bar
+from stream_calib.cli.registry_access import registry_version
 from stream_calib.errors import UsageError
 from stream_calib.files.options import ReadOptions
 
@@ -24,6 +25,10 @@ LabelledFile = Annotated[Path, typer.Argument(metavar="FILE", help="Scores with 
 TomlOut = Annotated[Path, typer.Option("--out", metavar="FILE", help="The TOML file to write.")]
 Sample = Annotated[
     float, typer.Option(metavar="SHARE", help="Read only this share of customers, always the same.")
+]
+Control = Annotated[
+    str | None,
+    typer.Option(metavar="SEGMENT", help="Read only the customers whom this segment withholds."),
 ]
 Representative = Annotated[
     bool,
@@ -64,10 +69,18 @@ class Inputs:
     cohort: "Cohort"
 
     @classmethod
-    def of(cls, options: ReadOptions, config: Path, sample: float = 1) -> "Inputs":
+    def of(
+        cls,
+        options: ReadOptions,
+        config: Path,
+        sample: float = 1,
+        control: str | None = None,
+        registry: str | None = None,
+    ) -> "Inputs":
         from stream_calib.evaluation.cohorts import Cohort
 
-        return cls(options, config, Cohort(sample))
+        segment = registry_version(config, registry, None).segment(control) if control else None
+        return cls(options, config, Cohort(sample, segment))
 
     @contextmanager
     def scores_file(self, path: Path) -> Iterator["HistoryFile"]:

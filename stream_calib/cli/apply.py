@@ -58,3 +58,5 @@ def apply(
         f"records and {summary.rejected.total():,} rejected rows to {out}, "
         f"under registry version {version.number}."
     )
+    if job.has_control:
+        note(f"control.csv has the {summary.control_records:,} members who are withheld.")

@@ -20,11 +20,12 @@ from stream_calib.errors import StreamCalibError, UsageError
 from stream_calib.files.options import ReadOptions
 
 if TYPE_CHECKING:
-    from stream_calib.evaluation.ranking import Comparison, Slice
+    from stream_calib.evaluation.ranking import BestOffer, Comparison, Slice
 
 JSON_FORMAT = 1
 _PERCENTS = (5.0, 10.0, 20.0)
 _HEADINGS = ("top", "members", "ranked raw", "ranked calibrated", "lift", "95% interval", "overlap")
+_OFFER_HEADINGS = ("offers", "chosen raw", "chosen calibrated", *_HEADINGS[-3:])
 
 
 @with_read_options
@@ -106,6 +107,11 @@ def _print_tables(comparison: "Comparison", by_segment: bool) -> None:
         f"snapshots: {comparison.snapshots:,}, customers: {comparison.customers:,})"
     )
     print_table(_HEADINGS, map(_row, comparison.slices), title=title, right=_HEADINGS)
+    if comparison.groups:
+        print()
+        offers = ((each.group, f"{each.offers:,}", *_earnings(each)) for each in comparison.groups)
+        title = "Revenue where each customer gets only their best segment of a group"
+        print_table(("group", *_OFFER_HEADINGS), offers, title=title, right=_OFFER_HEADINGS)
     if by_segment:
         print()
         rows = [(name, *_row(each)) for name, own in comparison.segments.items() for each in own]
@@ -113,12 +119,14 @@ def _print_tables(comparison: "Comparison", by_segment: bool) -> None:
 
 
 def _row(top: "Slice") -> tuple[str | None, ...]:
+    return f"{top.top_percent:g}%", f"{top.members:,}", *_earnings(top)
+
+
+def _earnings(found: "Slice | BestOffer") -> tuple[str | None, ...]:
     return (
-        f"{top.top_percent:g}%",
-        f"{top.members:,}",
-        f"{top.raw_revenue:,.2f}",
-        f"{top.calibrated_revenue:,.2f}",
-        None if top.lift is None else f"{top.lift:+.2%}",
-        None if top.lift_95 is None else f"{top.lift_95.low:+.2%} to {top.lift_95.high:+.2%}",
-        f"{top.overlap:.1%}",
+        f"{found.raw_revenue:,.2f}",
+        f"{found.calibrated_revenue:,.2f}",
+        None if found.lift is None else f"{found.lift:+.2%}",
+        found.lift_95 and f"{found.lift_95.low:+.2%} to {found.lift_95.high:+.2%}",
+        f"{found.overlap:.1%}",
     )

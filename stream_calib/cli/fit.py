@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_calib.cli.analysis_inputs import (
+    Control,
     Inputs,
     LabelledFile,
     Representative,
@@ -47,6 +48,7 @@ def fit(
         ),
     ] = None,
     sample: Sample = 1,
+    control: Control = None,
     representative: Representative = False,
     config: Config = DEFAULT_CONFIG,
     options: ReadOptions,
@@ -66,7 +68,7 @@ def fit(
     if priors:
         rates = read_entries([priors], replace(options, columns={}, constants={}))
         known = with_priors(known, rates.calibrations)
-    with Inputs.of(options, config, sample).scores_file(file) as history:
+    with Inputs.of(options, config, sample, control, registry).scores_file(file) as history:
         labelled = history.labelled()
 
     proposals, remarks, refused = [], {}, 0

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from stream_calib.cli.analysis_inputs import (
+    Control,
     Inputs,
     OutcomesColumns,
     OutcomesFile,
@@ -14,7 +15,7 @@ from stream_calib.cli.analysis_inputs import (
     refuse_to_overwrite,
 )
 from stream_calib.cli.file_options import with_read_options
-from stream_calib.cli.options import DEFAULT_CONFIG, Config, parse_time
+from stream_calib.cli.options import DEFAULT_CONFIG, Config, RegistryLocation, parse_time
 from stream_calib.cli.printing import note, print_table
 from stream_calib.files.options import ReadOptions
 
@@ -36,7 +37,9 @@ def label(
         str | None, typer.Option(metavar="TIME", help="Leave out the scores before this.")
     ] = None,
     sample: Sample = 1,
+    control: Control = None,
     outcomes_column: OutcomesColumns = None,
+    registry: RegistryLocation = None,
     config: Config = DEFAULT_CONFIG,
     options: ReadOptions,
 ) -> None:
@@ -47,7 +50,7 @@ def label(
 
     start = None if since is None else parse_time("--since", since)
     refuse_to_overwrite(out, scores, outcomes)
-    inputs = Inputs.of(options, config, sample)
+    inputs = Inputs.of(options, config, sample, control, registry)
     labeller = inputs.labeller(outcomes, outcomes_column, window, until)
     if scores:
         with inputs.scores_file(scores) as file:

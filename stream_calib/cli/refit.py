@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_calib.cli.analysis_inputs import (
+    Control,
     Inputs,
     OutcomesColumns,
     OutcomesFile,
@@ -20,7 +21,8 @@ from stream_calib.cli.analysis_inputs import (
 from stream_calib.cli.file_options import with_read_options
 from stream_calib.cli.options import DEFAULT_CONFIG, Config, RegistryLocation, parse_span
 from stream_calib.cli.printing import note, print_table
-from stream_calib.cli.registry_access import command_line, open_for_command, registry_version
+from stream_calib.cli.publishing import Author, MaxChange, Message, Publisher, ScoresFile
+from stream_calib.cli.registry_access import command_line, registry_version
 from stream_calib.errors import UsageError
 from stream_calib.files.extras import require_analysis
 from stream_calib.files.options import ReadOptions
@@ -47,11 +49,15 @@ def refit(
     publish: Annotated[
         bool, typer.Option("--publish", help="Store the changes as one registry version.")
     ] = False,
-    message: Annotated[str, typer.Option("-m", "--message", help="Why, for the log.")] = "",
+    max_change: MaxChange = None,
+    scores: ScoresFile = None,
+    message: Message = "",
+    author: Author = None,
     outcomes: OutcomesFile = None,
     until: Until = None,
     revenue: RevenueFile = None,
     sample: Sample = 1,
+    control: Control = None,
     representative: Representative = False,
     outcomes_column: OutcomesColumns = None,
     revenue_column: RevenueColumns = None,
@@ -61,27 +67,26 @@ def refit(
 ) -> None:
     """Fit models, then logistic segments, and propose those that beat the entries in force."""
     require_analysis("A refit")
-    from stream_calib.cli.registry_changes import print_change
     from stream_calib.evaluation import refitting
     from stream_calib.files.entries import write_entries
+    from stream_calib.settings import has_settings, load_settings
 
     span = parse_span("--recent", recent)
     if file and (outcomes or until):
         raise UsageError(f"{file} is labelled already, so leave out --outcomes and --until.")
     refuse_to_overwrite(out, file, outcomes, revenue)
     version = registry_version(config, registry, None)
-    inputs = Inputs.of(options, config, sample)
+    inputs = Inputs.of(options, config, sample, control, registry)
     sales = inputs.revenue(revenue, revenue_column) if revenue else None
     if file:
         with inputs.scores_file(file) as history:
             labelled = history.labelled()
     else:
         from stream_calib.history.topics import recent_scores
-        from stream_calib.settings import load_settings
 
         labeller = inputs.labeller(outcomes, outcomes_column, window, until)
-        scores = recent_scores(load_settings(config), inputs.cohort, span, labeller.last_closed)
-        labelled = labeller.label(scores)
+        closed = recent_scores(load_settings(config), inputs.cohort, span, labeller.last_closed)
+        labelled = labeller.label(closed)
 
     # Nothing drops rows between a worker and its topic.
     found = refitting.refit(labelled, version, span, sales, representative or not file)
@@ -99,17 +104,21 @@ def refit(
         note(f"No new fit beats the entries in force, so {out} holds none.")
     elif not publish:
         words = ["registry", "publish", out, "--expect-version", version.number]
+        words += [] if max_change is None else ["--max-change", max_change]
         note(f"{summary}. To put them to use: {command_line(words, config, registry)}")
     else:
-        with open_for_command(config, registry) as opened:
-            change = opened.publish(
-                proposed.calibrations,
-                proposed.segments,
-                message=message or f"Refit: {summary}",
-                expect_version=version.number,
+        print()
+        # With no installation to hold scores, the labelled ones can show what would change.
+        if max_change is not None and not (scores or has_settings(config)):
+            scores = file
+        message = message or f"Refit: {summary}"
+        Publisher(
+            config, registry, message, author, version.number, False, max_change, scores, options
+        ).run(
+            lambda opened, **shared: opened.publish(
+                proposed.calibrations, proposed.segments, **shared
             )
-            print()
-            print_change(change, opened.location, dry_run=False)
+        )
 
 
 def _row(decision: "Decision") -> tuple[str | None, ...]:

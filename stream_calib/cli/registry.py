@@ -2,22 +2,26 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from stream_calib.cli.file_options import with_read_options
 from stream_calib.cli.options import DEFAULT_CONFIG, AsJson, Config, RegistryLocation
 from stream_calib.cli.printing import note, print_table, printable
+from stream_calib.cli.publishing import Author, MaxChange, Message, Publisher, ScoresFile
 from stream_calib.cli.registry_access import open_for_command
 from stream_calib.errors import StreamCalibError, UsageError
 from stream_calib.files.options import DEFAULT_OPTIONS, ReadOptions
 from stream_calib.times import format_time
 
+if TYPE_CHECKING:
+    from stream_calib.registry.log import Change, Registry
+
 app = typer.Typer(no_args_is_help=True, help="Publish and inspect calibrations and segments.")
 
-Message = Annotated[str, typer.Option("-m", "--message", help="Why, for the log.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check and show it, but store nothing.")]
 ExpectVersion = Annotated[
     int | None, typer.Option(metavar="N", min=0, help="Fail unless N is the newest version.")
@@ -31,27 +35,41 @@ def publish(
     files: Annotated[
         list[Path], typer.Argument(metavar="FILE...", help="TOML, or tables of priors.")
     ],
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Remove every entry that the files lack.")
+    ] = False,
     message: Message = "",
     dry_run: DryRun = False,
     expect_version: ExpectVersion = None,
+    scores: ScoresFile = None,
+    max_change: MaxChange = None,
+    author: Author = None,
+    as_json: AsJson = False,
     config: Config = DEFAULT_CONFIG,
     location: RegistryLocation = None,
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> None:
     """Add or replace the entries in the files, as one new version."""
-    from stream_calib.cli.registry_changes import print_change
     from stream_calib.files.entries import read_entries
 
-    given = read_entries(files, options)
-    with open_for_command(config, location) as registry:
-        change = registry.publish(
-            given.calibrations,
-            given.segments,
-            message=message,
-            expect_version=expect_version,
-            dry_run=dry_run,
+    # The options that map columns speak of the scores, where there are any.
+    given = read_entries(files, replace(options, columns={}, constants={}) if scores else options)
+    Publisher(
+        config,
+        location,
+        message,
+        author,
+        expect_version,
+        dry_run,
+        max_change,
+        scores,
+        options,
+        as_json,
+    ).run(
+        lambda registry, **shared: registry.publish(
+            given.calibrations, given.segments, prune=prune, **shared
         )
-        print_change(change, registry.location, dry_run=dry_run)
+    )
 
 
 @app.command()
@@ -63,7 +81,7 @@ def log(
         history = registry.history()
     if not history:
         note(_EMPTY.format(registry.location))
-    keys = ("published_at", "calibrations", "segments", "digest", "message")
+    keys = ("published_at", "calibrations", "segments", "digest", "message", "author")
     rows: list[list[object]] = []
     for number, each in reversed(history.items()):
         if as_json:
@@ -74,10 +92,18 @@ def log(
         else:
             when = format_time(each.published_at // 1000 * 1000)
             rows.append(
-                [number, when, each.calibrations, each.segments, each.digest[:8], each.message]
+                [
+                    number,
+                    when,
+                    each.calibrations,
+                    each.segments,
+                    each.digest[:8],
+                    each.author,
+                    each.message,
+                ]
             )
     if rows:
-        headings = ["version", "published", "calibrations", "segments", "hash", "message"]
+        headings = ["version", "published", "calibrations", "segments", "hash", "author", "message"]
         print_table(headings, rows, right={"version", "calibrations", "segments"})
 
 
@@ -118,25 +144,38 @@ def diff(
 
 
 @app.command()
+@with_read_options
 def rollback(
     number: Annotated[int, typer.Argument(metavar="N", min=1)],
     message: Message = "",
     dry_run: DryRun = False,
     expect_version: ExpectVersion = None,
+    scores: ScoresFile = None,
+    max_change: MaxChange = None,
+    author: Author = None,
+    as_json: AsJson = False,
     config: Config = DEFAULT_CONFIG,
     location: RegistryLocation = None,
+    options: ReadOptions = DEFAULT_OPTIONS,
 ) -> None:
     """Append a version equal to version N."""
-    from stream_calib.cli.registry_changes import print_change
 
-    with open_for_command(config, location) as registry:
-        change = registry.rollback(
-            number, message=message, expect_version=expect_version, dry_run=dry_run
-        )
-        print_change(change, registry.location, dry_run=dry_run)
+    Publisher(
+        config,
+        location,
+        message,
+        author,
+        expect_version,
+        dry_run,
+        max_change,
+        scores,
+        options,
+        as_json,
+    ).run(lambda registry, **shared: registry.rollback(number, **shared))
 
 
 @app.command()
+@with_read_options
 def remove(
     segments: Annotated[
         list[str] | None, typer.Option("--segment", metavar="NAME", help="Remove this segment.")
@@ -154,11 +193,15 @@ def remove(
     message: Message = "",
     dry_run: DryRun = False,
     expect_version: ExpectVersion = None,
+    scores: ScoresFile = None,
+    max_change: MaxChange = None,
+    author: Author = None,
+    as_json: AsJson = False,
     config: Config = DEFAULT_CONFIG,
     location: RegistryLocation = None,
+    options: ReadOptions = DEFAULT_OPTIONS,
 ) -> None:
     """Remove segments or calibrations, as one new version. Scores that are held stay."""
-    from stream_calib.cli.registry_changes import print_change
     from stream_calib.operations.lookup import calibration_keys
 
     if model is None and (not segments or model_version is not None or target is not None):
@@ -166,10 +209,21 @@ def remove(
             "Say what to remove: --segment NAME, or --model NAME with an optional "
             "--model-version and --target."
         )
-    with open_for_command(config, location) as registry:
+
+    def edit(registry: "Registry", **shared: Any) -> "Change":
         wanted = model, model_version, target
         keys = [] if model is None else calibration_keys(registry.latest(), *wanted)
-        change = registry.remove(
-            keys, segments or (), message=message, expect_version=expect_version, dry_run=dry_run
-        )
-        print_change(change, registry.location, dry_run=dry_run)
+        return registry.remove(keys, segments or (), **shared)
+
+    Publisher(
+        config,
+        location,
+        message,
+        author,
+        expect_version,
+        dry_run,
+        max_change,
+        scores,
+        options,
+        as_json,
+    ).run(edit)

@@ -1,7 +1,7 @@
 """Shows how two registry versions differ."""
 
 from stream_calib.calibration import ClassCalibrator
-from stream_calib.cli.printing import note, print_table, printable
+from stream_calib.cli.printing import print_table, printable
 from stream_calib.files.entries import toml_value
 from stream_calib.registry.differences import (
     SAMPLE_SCORES,
@@ -19,17 +19,15 @@ _ROWS_AFTER_A_CHANGE = 100
 _LONGEST_VALUE = 120
 
 
-def print_change(change: Change, location: str, *, dry_run: bool) -> None:
+def print_change(change: Change) -> None:
+    print_differences(change.before, change.after, _ROWS_AFTER_A_CHANGE)
+
+
+def print_outcome(change: Change, location: str, *, dry_run: bool) -> None:
     before, after = change.before, change.after
     if after is before:
         print(f"Nothing changed: version {before.number} already holds these entries.")
         return
-    print_differences(before, after, _ROWS_AFTER_A_CHANGE)
-    warnings = change.warnings
-    for warning in warnings[:10]:
-        note(f"Warning: {warning}")
-    if len(warnings) > 10:
-        note(f"Warning: the same goes for {len(warnings) - 10:,} more segment inputs.")
     done = "Dry run: nothing was stored. It would be" if dry_run else "Published"
     print(
         f"{done} version {after.number} of {printable(location)}, with "

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_calib.cli.analysis_inputs import (
+    Control,
     Inputs,
     LabelledFile,
     RevenueColumns,
@@ -52,6 +53,7 @@ def report(
     ] = None,
     revenue: RevenueFile = None,
     sample: Sample = 1,
+    control: Control = None,
     as_json: AsJson = False,
     revenue_column: RevenueColumns = None,
     registry: RegistryLocation = None,
@@ -73,7 +75,7 @@ def report(
     if max_drift is not None and not 0 <= max_drift < 1:
         raise UsageError("--max-drift is a share from 0 to below 1. For 10%, write 0.1.")
     refuse_to_overwrite(out, file, revenue)
-    inputs = Inputs.of(options, config, sample)
+    inputs = Inputs.of(options, config, sample, control, registry)
     sales = inputs.revenue(revenue, revenue_column) if revenue else None
     with inputs.scores_file(file) as history:
         labelled = history.labelled(by)
@@ -101,7 +103,7 @@ def report(
     if assessment.totals is None:
         raise StreamCalibError(f"No model could be judged, so {out} was not written.")
 
-    remedies = _remedies(file, revenue, revenue_column, sample, options, config, registry)
+    remedies = _remedies(file, revenue, revenue_column, inputs, registry)
     with atomic_output(out) as draft:
         page = render_report(assessment, file.name, remedies)
         draft.write_text(page, encoding="utf-8", errors="replace")
@@ -129,15 +131,16 @@ def _remedies(
     file: Path,
     revenue: Path | None,
     revenue_column: list[str] | None,
-    sample: float,
-    options: ReadOptions,
-    config: Path,
+    inputs: Inputs,
     registry: str | None,
 ) -> "Remedies":
     """Commands that read the same rows in the same way."""
     from stream_calib.reports.problems import Remedies
 
-    rows = [file, *option_words(options), *(["--sample", sample] if sample < 1 else [])]
+    config, cohort = inputs.config, inputs.cohort
+    rows: list[object] = [file, *option_words(inputs.options)]
+    rows += ["--sample", cohort.share] if cohort.share < 1 else []
+    rows += ["--control", cohort.control_of.name] if cohort.control_of else []
     sales = ["--revenue", revenue] if revenue else []
     sales += [word for pair in revenue_column or () for word in ("--revenue-column", pair)]
     return Remedies(

@@ -9,10 +9,12 @@ from typing import Annotated
 import typer
 
 from stream_calib.cli.compare import compare
+from stream_calib.cli.lift import lift
 from stream_calib.cli.options import DEFAULT_CONFIG, AsJson, Config, RegistryLocation, parse_time
 from stream_calib.cli.printing import note, print_table
 from stream_calib.cli.registry_access import settings_for_command
 from stream_calib.cli.segment_fit import fit
+from stream_calib.errors import UsageError
 from stream_calib.times import wall_clock
 
 app = typer.Typer(help="Audiences: their sizes, members and worth.", no_args_is_help=True)
@@ -43,10 +45,13 @@ def list_segments(
                 None if each.cut is None else f"{each.cut:.4g}",
                 f"{each.expected_conversions:,.1f}",
                 None if each.expected_value is None else f"{each.expected_value:,.2f}",
+                f"{each.control:,}" if each.control else None,
+                each.group,
             )
             for each in found
         ]
-        print_table(_HEADINGS, rows, right=_HEADINGS[2:])
+        shown = _HEADINGS + (("control", "group") if any(any(row[-2:]) for row in rows) else ())
+        print_table(shown, (row[: len(shown)] for row in rows), right=(*_HEADINGS[2:], "control"))
     if not found:
         note(f"Registry version {version.number} has no segments.")
     if behind := [each.segment for each in found if not each.is_current]:
@@ -63,20 +68,33 @@ def export(
         str | None,
         typer.Option(metavar="TIME", help="Give who has entered or left since, in place of all."),
     ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="With --since, stop just before this time.")
+    ] = None,
     config: Config = DEFAULT_CONFIG,
     registry: RegistryLocation = None,
 ) -> None:
     """Write the ranked members of a segment."""
     from stream_calib.broker.registry_store import version_in_force
     from stream_calib.files.writing import TableWriter
-    from stream_calib.operations.audiences import export_table
+    from stream_calib.operations.exports import export_warnings, members_table, net_changes
 
-    settings = settings_for_command(config, registry)
-    version = version_in_force(settings)
     start = parse_time("--since", since) if since else None
-    columns, is_whole = export_table(settings, version, name, start, wall_clock())
-    if not is_whole:
-        note("Warning: retention may have deleted changes since then. Export the whole segment.")
+    end = parse_time("--until", until) if until else None
+    if end is not None and (start is None or start > end):
+        raise UsageError("--until closes a period, so it needs an earlier --since.")
+    settings = settings_for_command(config, registry)
+    version, now = version_in_force(settings), wall_clock()
+    if start is None:
+        columns = members_table(settings, version.segment(name).name, now)
+    else:
+        columns = vars(changes := net_changes(settings, name, start, end))
+        if not len(changes):  # A segment that was removed still has those who left it.
+            version.segment(name)
+    if end is not None and end > now:
+        note("Warning: the period has not ended, so the next export will leave a gap.")
+    for warning in export_warnings(settings, version):
+        note(f"Warning: {warning}")
     with TableWriter(out or sys.stdout.buffer, list(columns)) as writer:
         writer.write(columns)
     if out:
@@ -85,3 +103,4 @@ def export(
 
 app.command()(compare)
 app.command()(fit)
+app.command()(lift)

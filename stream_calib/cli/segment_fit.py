@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_calib.cli.analysis_inputs import (
+    Control,
     Inputs,
     LabelledFile,
     Representative,
@@ -37,6 +38,7 @@ def fit(
         list[str] | None, typer.Option(metavar="NAME", help="Only this one; may be repeated.")
     ] = None,
     sample: Sample = 1,
+    control: Control = None,
     representative: Representative = False,
     revenue_column: RevenueColumns = None,
     registry: RegistryLocation = None,
@@ -51,7 +53,7 @@ def fit(
     refuse_to_overwrite(out, file, revenue)
     version = registry_version(config, registry, registry_version_number)
     segments = version.named_segments(segment)
-    inputs = Inputs.of(options, config, sample)
+    inputs = Inputs.of(options, config, sample, control, registry)
     sales = inputs.revenue(revenue, revenue_column) if revenue else None
     with inputs.scores_file(file) as history:
         labelled = history.labelled()

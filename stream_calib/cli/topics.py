@@ -54,6 +54,7 @@ class Output(StrEnum):
     CALIBRATED = "calibrated"
     SEGMENTS = "segments"
     MEMBERSHIP = "membership"
+    CONTROL = "control"
 
 
 @app.command()
@@ -90,7 +91,7 @@ def plan(
     from stream_calib.topics.rights import acls
 
     layout = TopicLayout(settings_for_command(config, registry))
-    specs = [spec.as_created(layout.settings.kafka) for spec in layout.own_topics]
+    specs = [spec.as_created(layout.settings.kafka) for spec in layout.own_topics + layout.control]
     if as_json:
         whole = {
             "topics": [asdict(spec) for spec in specs],
@@ -105,6 +106,8 @@ def plan(
         for spec in specs
     ]
     print_table(("topic", "partitions", "settings"), rows, title="Topics", right=["partitions"])
+    for spec in layout.control:
+        print(f"{spec.name} is needed only once a segment has a control_share.")
     print()
     rights = [(*acl[:3], ", ".join(acl.operations), acl.needed_by) for acl in acls(layout)]
     print_table(("resource", "name", "pattern", "operations", "needed by"), rights, title="Rights")

@@ -6,7 +6,8 @@ import numpy as np
 
 from stream_calib.columns import Bools, Texts
 from stream_calib.errors import UsageError
-from stream_calib.store.hashing import hash_texts, mix
+from stream_calib.registry.entries import Segment
+from stream_calib.segments.control import in_share, is_withheld
 
 _SAMPLE_SALT = np.uint64(0x73616D706C65)
 """Keeps a sample apart from the partitions and the ties of a ranking, which use the plain hash."""
@@ -16,20 +17,30 @@ _SAMPLE_SALT = np.uint64(0x73616D706C65)
 class Cohort:
     share: float = 1.0
     """The same customers in every file and run. A greater share holds those of a smaller."""
+    control_of: Segment | None = None
+    """Only the customers whom this segment withholds, members or not."""
 
     def __post_init__(self) -> None:
         if not 0 < self.share <= 1:
             raise UsageError("--sample is a share above 0, up to 1. For 5%, write 0.05.")
+        if self.control_of and not self.control_of.control_share:
+            raise UsageError(
+                f"The {self.control_of.label} has no control_share, so it withholds nobody."
+            )
 
     def rows(self, customer_id: Texts) -> Bools:
         if self == EVERYONE:
             return np.ones(len(customer_id), dtype=np.bool_)
         if (customer_id == b"").any():
             raise UsageError(f"To take {self}, every row needs a customer_id.")
-        return mix(hash_texts(customer_id) ^ _SAMPLE_SALT) < self.share * 2.0**64
+        sampled = in_share(customer_id, _SAMPLE_SALT, self.share)
+        return sampled & is_withheld(self.control_of, customer_id) if self.control_of else sampled
 
     def __str__(self) -> str:
-        return f"a sample of {100 * self.share:g}% of the customers"
+        whom = (
+            f"the control group of {self.control_of.name}" if self.control_of else "the customers"
+        )
+        return f"a sample of {100 * self.share:g}% of {whom}" if self.share < 1 else whom
 
 
 EVERYONE = Cohort()

@@ -12,7 +12,7 @@ from stream_calib.evaluation.scores import LabelledScores
 from stream_calib.events import Revenue, Scores
 from stream_calib.registry.entries import Segment
 from stream_calib.segments.combining import combine
-from stream_calib.segments.describing import input_name
+from stream_calib.segments.describing import feed_name
 
 NO_ROWS = np.zeros(0, dtype=np.int64)
 
@@ -132,7 +132,7 @@ class SegmentJoin:
         feeds = [self._held.get((i.model, i.target or ""), NO_ROWS) for i in segment.inputs]
         lacking = [i for i, feed in zip(segment.inputs, feeds, strict=True) if not len(feed)]
         if len(lacking) == len(feeds) or (lacking := [i for i in lacking if i.default is None]):
-            names = " or ".join(input_name(each).removeprefix("not ") for each in lacking)
+            names = " or ".join(map(feed_name, lacking))
             raise DataError(f"there is no live, calibrated score of {names}")
         return feeds
 

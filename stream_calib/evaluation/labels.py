@@ -61,6 +61,11 @@ def _newest(outcomes: Outcomes, latest: int) -> list[int]:
     return [int(credible.max())] if len(credible) else []
 
 
+def all_outcomes(feeds: Sequence[Feed]) -> Outcomes | None:
+    parts = [feed.outcomes for feed in feeds if feed.outcomes]
+    return Outcomes.concat(parts) if parts else None
+
+
 def label_closed(
     scores: JudgedScores, feeds: Sequence[Feed], window: int, complete_until: int
 ) -> LabelledScores:
@@ -77,8 +82,8 @@ def label_closed(
             "complete up to a later time, name it with --until."
         )
     label = np.zeros(len(closed), dtype=np.bool_)
-    if parts := [feed.outcomes for feed in feeds if feed.outcomes]:
-        label = followed_by_outcome(closed, Outcomes.concat(parts), window)
+    if outcomes := all_outcomes(feeds):
+        label = followed_by_outcome(closed, outcomes, window)
     return LabelledScores(**vars(closed), label=label, weight=np.ones(len(closed)))
 
 

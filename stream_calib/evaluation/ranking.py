@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from stream_calib.columns import Columns, Floats, Ints
+from stream_calib.columns import Bools, Columns, Floats, Ints
 from stream_calib.evaluation.bins import Z_95
 from stream_calib.evaluation.calibrating import Applied
 from stream_calib.evaluation.drift import Interval
@@ -15,7 +15,9 @@ from stream_calib.evaluation.grouping import codes
 from stream_calib.evaluation.joining import NO_ROWS, rows_by_segment, rows_that_count
 from stream_calib.events import Revenue, Scores
 from stream_calib.registry.entries import Segment
+from stream_calib.registry.versions import Version
 from stream_calib.segments.combining import combine
+from stream_calib.store.arrays import run_starts
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,21 @@ class Slice:
 
 
 @dataclass(frozen=True)
+class BestOffer:
+    """Every customer, in every snapshot, gets only their best segment of the group."""
+
+    group: str
+    segments: int
+    offers: int
+    raw_revenue: float
+    calibrated_revenue: float
+    lift: float | None
+    lift_95: Interval | None
+    overlap: float
+    """The share of offers that are the same either way."""
+
+
+@dataclass(frozen=True)
 class Comparison:
     snapshots: int
     customers: int
@@ -39,6 +56,7 @@ class Comparison:
     slices: list[Slice]
     """Taken per segment and snapshot, and summed."""
     segments: dict[str, list[Slice]]
+    groups: list[BestOffer]
 
 
 @dataclass(frozen=True)
@@ -48,6 +66,8 @@ class _Candidates(Columns):
     customer: Ints
     snapshot: Ints
     pool_size: Ints
+    raw: Floats
+    probability: Floats
     raw_rank: Ints
     rank: Ints
     revenue: Floats
@@ -72,6 +92,12 @@ def compare_rankings(
         revenue_rows_used=int(whole.revenue_rows.sum()),
         slices=[_slice(whole, percent) for percent in percents],
         segments={name: [_slice(own, each) for each in percents] for name, own in pools.items()},
+        groups=[
+            _best_offer(name, [(each, pools[each.name]) for each in own])
+            for name, own in Version(
+                0, (), tuple(s for s in segments if s.name in pools)
+            ).groups.items()
+        ],
     )
 
 
@@ -111,6 +137,8 @@ def _pools(
             customer=own_customer,
             snapshot=own_snapshot,
             pool_size=np.bincount(own_snapshot)[own_snapshot],
+            raw=raw[whole],
+            probability=calibrated[whole],
             raw_rank=_ranks(own_snapshot, raw[whole]),
             rank=_ranks(own_snapshot, calibrated[whole]),
             revenue=np.bincount(buyer, revenue.revenue[sold], len(visits)).astype(np.float64),
@@ -138,24 +166,41 @@ def _slice(candidates: _Candidates, percent: float) -> Slice:
     pool_sizes, pool = np.unique(candidates.pool_size, return_inverse=True)
     size = np.array([math.ceil(share * each) for each in pool_sizes.tolist()])[pool]
     in_raw, in_calibrated = candidates.raw_rank < size, candidates.rank < size
-    customer = codes(candidates.customer)
-    raw = np.bincount(customer, candidates.revenue * in_raw).astype(np.float64)
-    calibrated = np.bincount(customer, candidates.revenue * in_calibrated).astype(np.float64)
     members, shared = int(in_raw.sum()), int((in_raw & in_calibrated).sum())
-    lift = float(calibrated.sum() / raw.sum() - 1) if raw.sum() > 0 else None
     return Slice(
-        top_percent=percent,
-        members=members,
-        raw_revenue=round(float(raw.sum()), 6),
-        calibrated_revenue=round(float(calibrated.sum()), 6),
-        lift=lift,
-        lift_95=None if lift is None else _lift_interval(lift, raw, calibrated),
-        shared_members=shared,
-        overlap=shared / members,
+        percent, members, *_earnings(candidates, in_raw, in_calibrated), shared, shared / members
     )
 
 
-def _lift_interval(lift: float, raw: Floats, calibrated: Floats) -> Interval:
-    """The delta method for a ratio of sums, with each customer's revenue as one observation."""
+def _best_offer(group: str, pools: list[tuple[Segment, _Candidates]]) -> BestOffer:
+    """The pools come by name, which so settles ties."""
+    whole = _Candidates.concat([own for _, own in pools])
+    value = np.repeat(
+        [1 if s.value is None else s.value for s, _ in pools], [len(own) for _, own in pools]
+    )
+    visit = codes(whole.snapshot, whole.customer)
+    chosen = np.zeros((2, len(whole)), dtype=np.bool_)
+    for is_best, scores in zip(chosen, (whole.raw, whole.probability), strict=True):
+        order = np.lexsort((-value * scores, visit))
+        is_best[order[run_starts(visit[order])]] = True
+    offers, same = int(chosen[0].sum()), int(chosen.all(axis=0).sum())
+    return BestOffer(group, len(pools), offers, *_earnings(whole, *chosen), same / offers)
+
+
+def _earnings(
+    candidates: _Candidates, in_raw: Bools, in_calibrated: Bools
+) -> tuple[float, float, float | None, Interval | None]:
+    """The revenue either way, and the lift with its interval.
+
+    That is the delta method for a ratio of sums, with each customer's revenue as one observation.
+    """
+    customer = codes(candidates.customer)
+    raw, calibrated = (
+        np.bincount(customer, candidates.revenue * each) for each in (in_raw, in_calibrated)
+    )
+    totals = round(float(raw.sum()), 6), round(float(calibrated.sum()), 6)
+    if raw.sum() <= 0:
+        return *totals, None, None
+    lift = float(calibrated.sum() / raw.sum() - 1)
     reach = Z_95 * float(np.linalg.norm(calibrated - (1 + lift) * raw) / raw.sum())
-    return Interval(lift - reach, lift + reach)
+    return *totals, lift, Interval(lift - reach, lift + reach)

@@ -17,7 +17,8 @@ from stream_calib.files.options import DEFAULT_OPTIONS, ReadOptions
 from stream_calib.files.tables import read_table, reading
 from stream_calib.files.writing import atomic_output
 from stream_calib.registry.checks import MAX_CALIBRATIONS, MAX_SEGMENTS
-from stream_calib.registry.entries import Calibration, Segment, refuse_unknown_keys
+from stream_calib.registry.entries import Calibration, Segment
+from stream_calib.registry.fields import refuse_unknown_keys
 from stream_calib.registry.versions import Version
 
 MAX_TOML_CHARACTERS = 64_000_000

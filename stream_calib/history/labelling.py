@@ -20,22 +20,22 @@ class Labeller:
     def __init__(
         self, feeds: Sequence[Feed], window: int, until: int | None, note: Callable[[str], None]
     ) -> None:
-        self._feeds, self._window, self._note = feeds, window, note
+        self.feeds, self.window, self._note = feeds, window, note
         self._is_stated = until is not None
         if until is None:
             until, slowest = min((feed.reach(wall_clock()), feed.name) for feed in feeds)
             note(f"The outcomes in {slowest} reach {format_time(until)}.")
-        self._until = until
+        self.until = until
         self.last_closed = until - window
         """The time of the latest score that can be labelled."""
 
     def label(self, scores: JudgedScores) -> LabelledScores:
-        labelled = label_closed(scores, self._feeds, self._window, self._until)
+        labelled = label_closed(scores, self.feeds, self.window, self.until)
         if still_open := len(scores) - len(labelled):
             advice = " If the outcomes are complete to a later time, name it with --until."
             advice = "" if self._is_stated else advice
             self._note(f"Left out {still_open:,} whose windows are still open.{advice}")
-        for doubt in doubts(labelled, self._feeds, self._window):
+        for doubt in doubts(labelled, self.feeds, self.window):
             self._note(f"Warning: {doubt}")
         return labelled
 

@@ -1,7 +1,7 @@
 """Why one customer is in or out of each segment."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,15 @@ from stream_calib.broker.cluster import Cluster
 from stream_calib.broker.log_reader import existing_partitions
 from stream_calib.columns import MAX_TEXT_BYTES, Ints
 from stream_calib.errors import StreamCalibError
+from stream_calib.events import NEVER
 from stream_calib.operations.state_reader import read_state
 from stream_calib.registry.entries import Segment
 from stream_calib.registry.log import Registry
-from stream_calib.segments.describing import cut_rule, formula, input_name
-from stream_calib.segments.evaluating import evaluate, input_scores
+from stream_calib.segments.contests import NO_CLAIM
+from stream_calib.segments.describing import cut_rule, feed_name, formula, input_name
+from stream_calib.segments.evaluating import evaluate, excluded_until, input_scores
 from stream_calib.segments.plan import Catalog, Plan
-from stream_calib.segments.state import MEMBER, State
+from stream_calib.segments.state import MEMBER, WITHHELD, State
 from stream_calib.settings import Settings
 from stream_calib.store.hashing import hash_texts
 from stream_calib.store.scores import NO_TIME
@@ -57,6 +59,12 @@ class SegmentExplanation:
     probability: float | None
     rule: str
     cut: float | None
+    excluded_by: str | None
+    group: str | None
+    winner: str | None
+    """The segment of the group in which the customer stays."""
+    control: bool
+    """Whether they are a member whom the control group withholds, and so not `member`."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +102,11 @@ class _Explainer:
         table = state.store.scores
         rows = state.store.rows_of(table, customer)
         self._rows = dict(zip(item_of(table.keys[rows]).tolist(), rows, strict=True))
+        numbers = np.arange(len(plan.names))
+        self._probability = evaluate(
+            plan, state.store, customer.repeat(len(numbers)), numbers, now
+        ).probability
+        self._claims = plan.contests.claims(numbers, self._probability)
         is_suppressed = state.store.is_suppressed(customer)[0]
         self._suppressed_at = (
             int(table["event_time"][self._rows[SUPPRESSION]]) if is_suppressed else None
@@ -145,37 +158,86 @@ class _Explainer:
         return inputs
 
     def _explain_segment(self, segment: Segment) -> SegmentExplanation:
-        state, number = self._state, np.array([self._plan.numbers[segment.name]])
-        found = evaluate(self._plan, state.store, self._customer, number, self._now)
-        probability = float(found.probability[0]) if found.probability[0] >= 0 else None
-        row = state.candidates.find(pair(self._customer, number))[0]
-        member = bool(state.candidates["flags"][row] & MEMBER)
+        state, number = self._state, self._plan.numbers[segment.name]
+        probability = float(self._probability[number]) if self._probability[number] >= 0 else None
+        flags = state.candidates["flags"][
+            state.candidates.find(pair(self._customer, np.array([number])))[0]
+        ]
         ranked_cut = state.metadata.cuts.get(segment.name)
-        cut = ranked_cut.probability if ranked_cut else segment.min_probability
-        cut = None if cut is not None and cut > 1 else cut
-        inputs = self._inputs(segment)
-        why = self._why(segment, inputs, probability, cut, member)
-        if segment.name in state.metadata.sweeping or (member and probability is None):
+        cuts = [ranked_cut and ranked_cut.probability, segment.min_probability]
+        found = SegmentExplanation(
+            segment=segment.name,
+            member=bool(flags & MEMBER),
+            why="",
+            formula=formula(segment),
+            inputs=self._inputs(segment),
+            probability=probability,
+            rule=cut_rule(segment),
+            cut=max((each for each in cuts if isinstance(each, float) and each <= 1), default=None),
+            excluded_by=self._exclusion(segment),
+            group=segment.group,
+            winner=self._winner(segment.group) if segment.group else None,
+            control=bool(flags & WITHHELD),
+        )
+        why = self._why(found, segment)
+        is_out = probability is None or (found.group and found.winner != segment.name)
+        if segment.name in state.metadata.sweeping or (found.member and is_out):
             why += "; a worker has yet to bring this record up to date"
-        name, rule, combined = segment.name, cut_rule(segment), formula(segment)
-        return SegmentExplanation(name, member, why, combined, inputs, probability, rule, cut)
+        return replace(found, why=why)
 
-    def _why(
-        self,
-        segment: Segment,
-        inputs: list[InputExplanation],
-        probability: float | None,
-        cut: float | None,
-        member: bool,
-    ) -> str:
+    def _exclusion(self, segment: Segment) -> str | None:
+        plan = self._plan
+        places = plan.exclusions.start[plan.numbers[segment.name]] + np.arange(len(segment.exclude))
+        if not len(places):
+            return None
+        held, until = excluded_until(
+            plan, self._state.store, self._customer.repeat(len(places)), places
+        )
+        last = int(until.argmax())
+        if until[last] < self._now:
+            return None
+        end = "" if until[last] == NEVER else f", until {format_time(until[last])}"
+        score = f"{held.probability[last]:.4g} at {format_time(held.event_time[last])}"
+        return f"{feed_name(segment.exclude[last])} of {score}{end}"
+
+    def _winner(self, group: str) -> str | None:
+        names = [each.name for each in self._plan.version.groups[group]]
+        claims = self._claims.take([self._plan.numbers[name] for name in names])
+        return names[claims.argmax()] if claims.max() != NO_CLAIM else None
+
+    def _why(self, found: SegmentExplanation, segment: Segment) -> str:
+        probability, cut = found.probability, found.cut
         if self._suppressed_at is not None:
             return f"suppressed since {format_time(self._suppressed_at)}"
+        if found.excluded_by:
+            return f"excluded by {found.excluded_by}"
         if probability is None:
-            lacking = [each for each in inputs if each.counts_as is None] or inputs
+            lacking = [each for each in found.inputs if each.counts_as is None] or found.inputs
             return " and ".join(f"{each.name} {each.remark}" for each in lacking)
+        if found.winner not in (None, segment.name) and probability >= (
+            segment.min_probability or 0
+        ):
+            rival = self._plan.version.segment(found.winner or "")
+            worths = f"{self._worth(rival)} against {self._worth(segment)}"
+            return f"{rival.name} wins group {found.group}, with {worths}"
         if cut is None:
-            ranked = segment.name in self._plan.ranked
-            return "the segment has no cut yet" if ranked else "the segment takes everyone scored"
-        side = "above" if probability > cut else "below" if probability < cut else "at"
-        why = f"{probability:.4g} is {side} the cut of {cut:.4g} ({cut_rule(segment)})"
-        return why + (", where a hash of the id decides" if side == "at" and not member else "")
+            why = (
+                "the segment has no cut yet"
+                if segment.is_ranked
+                else "the segment takes everyone scored"
+            )
+        else:
+            side = "above" if probability > cut else "below" if probability < cut else "at"
+            why = f"{probability:.4g} is {side} the cut of {cut:.4g} ({found.rule})"
+            is_tied_out = side == "at" and not (found.member or found.control)
+            why += ", where a hash of the id decides" * is_tied_out
+        if found.winner:
+            winner = "it" if found.winner == segment.name else found.winner
+            why += f"; {winner} wins group {found.group}"
+        return why + "; but the control group withholds them" * found.control
+
+    def _worth(self, segment: Segment) -> str:
+        probability = self._probability[self._plan.numbers[segment.name]]
+        if segment.value is None:
+            return f"a probability of {probability:.4g}"
+        return f"an expected value of {segment.value * probability:.4g}"

@@ -1,5 +1,7 @@
 """The join's committed state, read from the changelog. No worker needs to run."""
 
+from math import inf
+
 from stream_calib.broker.cluster import Cluster, TopicPartition
 from stream_calib.broker.log_reader import read_partitions
 from stream_calib.segments.plan import Catalog
@@ -10,15 +12,20 @@ _TRIES = 3
 
 
 def read_state(
-    cluster: Cluster, tp: TopicPartition, catalog: Catalog, tries: int = _TRIES
+    cluster: Cluster,
+    tp: TopicPartition,
+    catalog: Catalog,
+    deadline: float = inf,
+    tries: int = _TRIES,
 ) -> State:
     loader = ChangelogLoader(tp, catalog)
-    for messages in read_partitions(cluster, [tp], max_records=64):
+    for messages in read_partitions(cluster, [tp], max_records=64, deadline=deadline):
         loader.feed(messages)
     try:
         loader.finish()
     except ChangelogTruncated:
         if tries == 1:
             raise
-        return read_state(cluster, tp, catalog, tries - 1)  # A worker may have purged meanwhile.
+        # A worker may have purged meanwhile.
+        return read_state(cluster, tp, catalog, deadline, tries - 1)
     return loader.state

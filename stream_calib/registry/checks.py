@@ -1,15 +1,19 @@
 """The checks that need a whole version, and not only one entry."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from stream_calib.calibration import ClassCalibrator
+from stream_calib.columns import MAX_TEXT_BYTES
 from stream_calib.errors import UsageError, did_you_mean
-from stream_calib.registry.entries import Calibration, Segment, SegmentInput
+from stream_calib.registry.entries import Calibration, Exclusion, Segment, SegmentInput
 from stream_calib.registry.versions import Version
 
 MAX_CALIBRATIONS = 200_000
 MAX_SEGMENTS = 20_000
+MAX_GROUP_SEGMENTS = 1000
 
 
 class Coverage:
@@ -27,11 +31,11 @@ class Coverage:
             else:
                 targets.add(calibration.target)
 
-    def serves(self, wanted: SegmentInput) -> bool:
+    def serves(self, wanted: SegmentInput | Exclusion) -> bool:
         targets = self._targets.get(wanted.model, ())
         return wanted.model in self._any_target or wanted.target in targets
 
-    def hint(self, wanted: SegmentInput) -> str:
+    def hint(self, wanted: SegmentInput | Exclusion) -> str:
         if wanted.model not in self._targets:
             return did_you_mean(wanted.model, self._targets)
         if wanted.target is None:
@@ -61,14 +65,51 @@ def check_whole(version: Version, new_segments: Iterable[Segment]) -> None:
                 f"The entry for {general.label} is multi-class, so target {calibration.target!r} "
                 "cannot have one of its own. Remove one of the two."
             )
+    for name, segments in version.groups.items():
+        _check_group(name, segments)
     coverage = Coverage(version.calibrations)
     for segment in new_segments:
-        for wanted in segment.inputs:
+        for wanted in segment.feeds:
             if not coverage.serves(wanted):
                 raise UsageError(
                     f"No calibration serves {wanted.label}, an input of {segment.label}."
                     f"{coverage.hint(wanted)} Correct the input, or publish a calibration with it."
                 )
+
+
+def _check_group(name: str, segments: Sequence[Segment]) -> None:
+    if len(segments) > MAX_GROUP_SEGMENTS:
+        raise UsageError(
+            f"Group {name!r} has {len(segments):,} segments, and the limit is "
+            f"{MAX_GROUP_SEGMENTS:,}. Split it."
+        )
+    examples = {each.value is None: each for each in segments}
+    if len(examples) > 1:
+        raise UsageError(
+            f"In group {name!r}, {examples[False].label} has a value and {examples[True].label} "
+            "has none, so the two cannot be compared. Give all of its segments a value, or none."
+        )
+
+
+def misordered_versions(before: Version, after: Version) -> Iterator[str]:
+    """Warn of two versions that have just become live together, and sort wrongly as text."""
+    for model, low, high in sorted(_misordered(after) - _misordered(before)):
+        yield (
+            f"Versions {low!r} and {high!r} of model {model!r} are both live. Where they score a "
+            f"customer at the same event_time, {low!r} counts, as it is the greater text. Make it "
+            "shadow, or pad version numbers with zeros."
+        )
+
+
+def _misordered(version: Version) -> set[tuple[str, str, str]]:
+    def as_numbers(text: str) -> str:
+        return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(MAX_TEXT_BYTES), text)
+
+    live = {
+        (each.model, each.model_version) for each in version.calibrations if each.status == "live"
+    }
+    in_order = sorted(live, key=lambda each: (each[0], as_numbers(each[1]), each[1]))
+    return {(*low, high[1]) for low, high in pairwise(in_order) if low > high}
 
 
 def stale_weights(before: Version, after: Version) -> Iterator[str]:
@@ -86,7 +127,10 @@ def idle_inputs(version: Version) -> Iterator[str]:
     """Warn of each segment input that no live calibration feeds."""
     live = Coverage(each for each in version.calibrations if each.status == "live")
     for segment in version.segments:
-        for wanted in segment.inputs:
+        for wanted in segment.feeds:
             if not live.serves(wanted):
-                effect = "has no members" if wanted.default is None else "uses the default"
+                if isinstance(wanted, Exclusion):
+                    effect = "excludes nobody by it"
+                else:
+                    effect = "has no members" if wanted.default is None else "uses the default"
                 yield f"No live calibration serves {wanted.label}, so {segment.label} {effect}."

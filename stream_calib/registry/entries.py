@@ -3,13 +3,13 @@
 `from_dict` checks an entry, and raises ValueError with a text that names the key at fault.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
-from functools import cache
-from typing import Annotated, Any, Literal, Self, TypeVar
+from functools import partial
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from stream_calib.calibration import (
     Calibrator,
@@ -19,24 +19,18 @@ from stream_calib.calibration import (
     Prior,
     parse_calibrator,
 )
-from stream_calib.columns import MAX_TEXT_BYTES
-from stream_calib.errors import did_you_mean
-from stream_calib.settings import describe_invalid
-from stream_calib.times import format_duration, parse_duration
+from stream_calib.registry.fields import (
+    Coefficient,
+    Duration,
+    Name,
+    Number,
+    Probability,
+    checked,
+    refuse_unknown_keys,
+)
+from stream_calib.times import format_duration
 
 MAX_INPUTS = 32
-_Checked = TypeVar("_Checked")
-
-
-def _name(value: object) -> str:
-    if isinstance(value, float):
-        raise ValueError('write it in quotes, such as "3.10": as numbers, 3.10 and 3.1 are equal')
-    if isinstance(value, bool) or not isinstance(value, str | int):
-        raise ValueError("must be text in quotes")
-    text = str(value)
-    if not 0 < len(text.encode()) <= MAX_TEXT_BYTES or "\0" in text:
-        raise ValueError(f"must be 1 to {MAX_TEXT_BYTES} bytes of text, with no NUL")
-    return text
 
 
 def _without_slash(name: str) -> str:
@@ -51,10 +45,6 @@ def _prior(values: object) -> object:
     return parse_calibrator({**values, "method": Prior.method})
 
 
-Name = Annotated[str, BeforeValidator(_name)]
-Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
-Probability = Annotated[Number, Field(ge=0, le=1)]
-Coefficient = Annotated[Number, Field(ge=-1e100, le=1e100)]
 Status = Literal["live", "shadow", "retired"]
 CalibrationKey = tuple[str, str, str | None]
 
@@ -118,7 +108,7 @@ class Calibration:
                 if get_close_matches(key, HEADING_KEYS, cutoff=0.75):
                     refuse_unknown_keys({key: None}, HEADING_KEYS)
             raise
-        heading = _checked(_Heading, {key: values[key] for key in HEADING_KEYS if key in values})
+        heading = checked(_Heading, {key: values[key] for key in HEADING_KEYS if key in values})
         if heading.prior and isinstance(calibrator, Prior | ClassPrior):
             raise ValueError("prior: leave it out, as only a fitted entry keeps one")
         if getattr(heading.prior or calibrator, "classes", 0) != getattr(calibrator, "classes", 0):
@@ -141,11 +131,11 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class SegmentInput:
+class _Feed:
+    """The scores of one model and target, in any live version."""
+
     model: Name
     target: Name | None = None
-    negate: Annotated[bool, Field(strict=True)] = False
-    default: Probability | None = None
 
     @property
     def label(self) -> str:
@@ -154,22 +144,34 @@ class SegmentInput:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
-        return _checked(cls, values)
+        return checked(cls, values)
 
     def to_dict(self) -> dict[str, Any]:
-        return _without_defaults(self)
+        return _spelt(self)
 
 
-def _input(values: object) -> SegmentInput:
+@dataclass(frozen=True)
+class SegmentInput(_Feed):
+    negate: Annotated[bool, Field(strict=True)] = False
+    default: Probability | None = None
+
+
+@dataclass(frozen=True)
+class Exclusion(_Feed):
+    min_probability: Probability | None = None
+    max_age: Duration | None = None
+
+
+def _table(kind: type[_Feed], values: object) -> _Feed:
     if not isinstance(values, Mapping):
         raise ValueError('must be a table, such as { model = "loyalty", target = "acme" }')
-    return SegmentInput.from_dict(values)
+    return kind.from_dict(values)
 
 
 @dataclass(frozen=True)
 class Segment:
     name: Annotated[Name, AfterValidator(_without_slash)]
-    inputs: tuple[Annotated[SegmentInput, BeforeValidator(_input)], ...]
+    inputs: tuple[Annotated[SegmentInput, BeforeValidator(partial(_table, SegmentInput))], ...]
     combine: Literal["product", "any", "mean", "logistic"] = "product"
     weights: tuple[Coefficient, ...] | None = None
     offset: Coefficient | None = field(default=None, kw_only=True)
@@ -180,14 +182,31 @@ class Segment:
     top_n: Annotated[int, Field(strict=True, ge=1, lt=2**53)] | None = None
     min_probability: Probability | None = None
     emit: Literal["members", "all"] = "members"
-    max_age: Annotated[int, BeforeValidator(parse_duration)] | None = None
-    """Milliseconds."""
+    max_age: Duration | None = None
     value: Annotated[Number, Field(ge=0)] | None = None
+    exclude: tuple[Annotated[Exclusion, BeforeValidator(partial(_table, Exclusion))], ...] = ()
+    group: Name | None = None
+    control_share: Annotated[Number, Field(ge=0, lt=1)] | None = None
+    control_salt: Name | None = None
 
     @property
     def format(self) -> int:
         """The first registry format that has all of its keys."""
-        return 2 if self.combine == "logistic" else 1
+        has_two_cuts = self.is_ranked and self.min_probability is not None
+        is_campaign = self.exclude or self.group or self.control_share is not None
+        return 2 if self.combine == "logistic" or has_two_cuts or is_campaign else 1
+
+    @property
+    def is_ranked(self) -> bool:
+        return self.top_n is not None or self.top_share is not None
+
+    @property
+    def feeds(self) -> tuple[SegmentInput | Exclusion, ...]:
+        return *self.inputs, *self.exclude
+
+    @property
+    def salt(self) -> str:
+        return self.control_salt or self.name
 
     @property
     def raw_combine(self) -> str:
@@ -202,16 +221,19 @@ class Segment:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
-        segment = _checked(cls, values)
+        segment = checked(cls, values)
         if not 0 < len(segment.inputs) <= MAX_INPUTS:
             raise ValueError(f"inputs: give 1 to {MAX_INPUTS} of them")
         series = [(each.model, each.target) for each in segment.inputs]
         for each in segment.inputs:
             if series.count((each.model, each.target)) > 1:
                 raise ValueError(f"inputs: {each.label} is there twice. Keep one.")
-        cuts = [key for key in ("top_share", "top_n", "min_probability") if key in values]
-        if len(cuts) > 1:
-            raise ValueError(f"{' and '.join(cuts)} each set the cut. Keep one.")
+        if segment.top_share is not None and segment.top_n is not None:
+            raise ValueError("top_share and top_n each set the cut. Keep one.")
+        if len(segment.exclude) > MAX_INPUTS:
+            raise ValueError(f"exclude: give at most {MAX_INPUTS} of them")
+        if segment.control_salt and segment.control_share is None:
+            raise ValueError("control_salt: it only applies with a control_share")
         for key in ("offset", "event", "fitted_to"):
             if getattr(segment, key) is not None and segment.combine != "logistic":
                 raise ValueError(f'{key}: it only applies with combine = "logistic"')
@@ -226,36 +248,16 @@ class Segment:
         return segment
 
     def to_dict(self) -> dict[str, Any]:
-        values = _without_defaults(self) | {"inputs": [each.to_dict() for each in self.inputs]}
-        if self.weights is not None:
-            values["weights"] = list(self.weights)
-        if self.max_age is not None:
-            values["max_age"] = format_duration(self.max_age)
-        return values
+        return _spelt(self)
 
 
-def refuse_unknown_keys(values: Mapping[str, Any], known: Collection[str]) -> None:
-    for key in values:
-        if key not in known:
-            hint = did_you_mean(key, known) or f" The keys are {', '.join(known)}."
-            raise ValueError(f"unknown key {key!r}.{hint}")
-
-
-@cache
-def _validator(kind: type) -> tuple[TypeAdapter[Any], list[str]]:
-    return TypeAdapter(kind), [each.name for each in fields(kind)]
-
-
-def _checked(kind: type[_Checked], values: Mapping[str, Any]) -> _Checked:
-    adapter, known = _validator(kind)  # type: ignore[arg-type]
-    refuse_unknown_keys(values, known)
-    try:
-        checked: _Checked = adapter.validate_python(values)
-    except ValidationError as error:
-        raise ValueError(describe_invalid(error).replace("a valid tuple", "a list")) from None
-    return checked
-
-
-def _without_defaults(entry: SegmentInput | Segment) -> dict[str, Any]:
-    pairs = ((each, getattr(entry, each.name)) for each in fields(entry))
-    return {each.name: value for each, value in pairs if value != each.default}
+def _spelt(entry: _Feed | Segment) -> dict[str, Any]:
+    """As a file spells it, without the keys that are at their defaults."""
+    values = {}
+    for key in fields(entry):
+        if (value := getattr(entry, key.name)) == key.default:
+            continue
+        if isinstance(value, tuple):
+            value = [each.to_dict() if isinstance(each, _Feed) else each for each in value]
+        values[key.name] = format_duration(value) if key.name == "max_age" else value
+    return values

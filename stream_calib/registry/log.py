@@ -2,11 +2,17 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import Self, TypedDict, TypeVar, Unpack
 
 from stream_calib.errors import StreamCalibError, UsageError, did_you_mean
 from stream_calib.registry import storage
-from stream_calib.registry.checks import check_distinct, check_whole, idle_inputs, stale_weights
+from stream_calib.registry.checks import (
+    check_distinct,
+    check_whole,
+    idle_inputs,
+    misordered_versions,
+    stale_weights,
+)
 from stream_calib.registry.entries import Calibration, CalibrationKey, Segment
 from stream_calib.registry.storage import Damaged, Store, Summary
 from stream_calib.registry.versions import Version
@@ -23,14 +29,34 @@ class Change:
     """The same as `before` where a publish would change nothing, and so stores nothing."""
 
     @property
+    def retired(self) -> list[Calibration]:
+        """The entries that this change retires."""
+        found = (each for each in self.after.calibrations if each.status == "retired")
+        pairs = ((each, self.before.calibration_for(*each.key)) for each in found)
+        return [each for each, before in pairs if not before or before.status != "retired"]
+
+    @property
     def warnings(self) -> list[str]:
-        warnings = [*idle_inputs(self.after), *stale_weights(self.before, self.after)]
+        warnings = [
+            *misordered_versions(self.before, self.after),
+            *idle_inputs(self.after),
+            *stale_weights(self.before, self.after),
+        ]
         if self.before.number and self.after.format > self.before.format:
             warnings.append(
                 f"This version is stored in registry format {self.after.format}. Workers of a "
                 "release that does not know its keys cannot take it up: upgrade them."
             )
         return warnings
+
+
+class ChangeOptions(TypedDict, total=False):
+    message: str
+    author: str
+    expect_version: int | None
+    dry_run: bool
+    review: Callable[[Change], None]
+    """Sees the very change that is about to be stored, and raises to stop it."""
 
 
 class Registry:
@@ -87,36 +113,36 @@ class Registry:
         calibrations: Iterable[Calibration] = (),
         segments: Iterable[Segment] = (),
         *,
-        message: str = "",
-        expect_version: int | None = None,
-        dry_run: bool = False,
+        prune: bool = False,
+        **options: Unpack[ChangeOptions],
     ) -> Change:
-        """Add the entries, in place of those with the same key or name, as one new version."""
+        """Add the entries, in place of those with the same key or name, as one new version.
+
+        With `prune`, that version has no other entries.
+        """
         calibrations, segments = tuple(calibrations), tuple(segments)
         check_distinct(calibrations, segments)
         given = Version(0, calibrations, segments)
 
         def edit() -> Change:
             base = self.latest()
+            kept = Version(0) if prune else base
             after = Version(
                 base.number + 1,
-                tuple((base.calibrations_by_key | given.calibrations_by_key).values()),
-                tuple((base.segments_by_name | given.segments_by_name).values()),
+                tuple((kept.calibrations_by_key | given.calibrations_by_key).values()),
+                tuple((kept.segments_by_name | given.segments_by_name).values()),
             )
             known = set(base.segments)
             check_whole(after, (each for each in given.segments if each not in known))
             return Change(base, base if after.digest == base.digest else after)
 
-        return self._append(edit, message, expect_version, dry_run)
+        return self._append(edit, **options)
 
     def remove(
         self,
         calibrations: Collection[CalibrationKey] = (),
         segments: Collection[str] = (),
-        *,
-        message: str = "",
-        expect_version: int | None = None,
-        dry_run: bool = False,
+        **options: Unpack[ChangeOptions],
     ) -> Change:
         """Drop calibrations, each named by (model, version, target or None), and segments."""
         keys, names = set(calibrations), set(segments)
@@ -135,15 +161,12 @@ class Registry:
             )
             return Change(base, after if keys or names else base)
 
-        return self._append(edit, message, expect_version, dry_run)
+        return self._append(edit, **options)
 
     def rollback(
         self,
         number: int,
-        *,
-        message: str = "",
-        expect_version: int | None = None,
-        dry_run: bool = False,
+        **options: Unpack[ChangeOptions],
     ) -> Change:
         """Append a version equal to an earlier one. This also gets past a corrupt newest one."""
         if number < 1:
@@ -158,7 +181,8 @@ class Registry:
                 base = Version(newest)
             return Change(base, replace(earlier, number=newest + 1))
 
-        return self._append(edit, message or f"Roll back to {number}", expect_version, dry_run)
+        options["message"] = options.get("message") or f"Roll back to {number}"
+        return self._append(edit, **options)
 
     def close(self) -> None:
         self._store.close()
@@ -170,10 +194,18 @@ class Registry:
         self.close()
 
     def _append(
-        self, edit: Callable[[], Change], message: str, expect_version: int | None, dry_run: bool
+        self,
+        edit: Callable[[], Change],
+        *,
+        message: str = "",
+        author: str = "",
+        expect_version: int | None = None,
+        dry_run: bool = False,
+        review: Callable[[Change], None] = lambda change: None,
     ) -> Change:
-        if len(message) > MAX_MESSAGE_LENGTH:
-            raise UsageError(f"Shorten the message to {MAX_MESSAGE_LENGTH} characters.")
+        for name, text in (("message", message), ("author", author)):
+            if len(text) > MAX_MESSAGE_LENGTH:
+                raise UsageError(f"Shorten the {name} to {MAX_MESSAGE_LENGTH} characters.")
         # Each lost claim is another publisher's success, so this loop ends.
         while True:
             change = edit()
@@ -184,7 +216,10 @@ class Registry:
                 )
             if change.after is change.before:
                 return change
-            after = replace(change.after, message=message, published_at=self._clock())
+            review(change)
+            after = replace(
+                change.after, message=message, author=author, published_at=self._clock()
+            )
             blob = storage.encode(after)
             if dry_run or self._store.claim(after.number, blob):
                 return Change(change.before, after)

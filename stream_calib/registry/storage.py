@@ -46,7 +46,7 @@ class _AnyFormat(msgspec.Struct, frozen=True):
     format: int
 
 
-class Summary(_AnyFormat, frozen=True):
+class Summary(_AnyFormat, frozen=True, omit_defaults=True):
     """The first line of a stored version. The second is its content."""
 
     number: int
@@ -55,6 +55,7 @@ class Summary(_AnyFormat, frozen=True):
     digest: str
     calibrations: int
     segments: int
+    author: str = ""
 
 
 def encode(version: Version) -> bytes:
@@ -66,6 +67,7 @@ def encode(version: Version) -> bytes:
         version.digest,
         len(version.calibrations),
         len(version.segments),
+        version.author,
     )
     lines = msgspec.json.encode(summary) + b"\n" + version.content
     blob = gzip.compress(lines, compresslevel=6, mtime=0)
@@ -124,7 +126,9 @@ def decode(number: int, blob: bytes) -> Version:
             f"Registry version {number} has entries that this release does not know ({error}). "
             "Upgrade stream-calib."
         ) from None
-    version = Version(number, calibrations, segments, summary.message, summary.published_at)
+    version = Version(
+        number, calibrations, segments, summary.message, summary.published_at, summary.author
+    )
     # Changelogs hold the digest, so it must stay the stored one, however a release spells entries.
     vars(version)["digest"] = summary.digest
     return version

@@ -22,6 +22,7 @@ class Version:
     segments: tuple[Segment, ...] = ()
     message: str = ""
     published_at: int = 0
+    author: str = ""
 
     def calibration_for(
         self, model: str, model_version: str, target: str | None
@@ -76,6 +77,15 @@ class Version:
     @cached_property
     def segments_by_name(self) -> dict[str, Segment]:
         return {segment.name: segment for segment in self.segments}
+
+    @cached_property
+    def groups(self) -> dict[str, list[Segment]]:
+        """Each group's segments, by name."""
+        groups: dict[str, list[Segment]] = {}
+        for segment in sorted(self.segments, key=lambda each: each.name):
+            if segment.group:
+                groups.setdefault(segment.group, []).append(segment)
+        return groups
 
     def to_dict(self) -> dict[str, list[dict[str, Any]]]:
         """The entries as a registry file spells them, sorted."""

@@ -1,11 +1,14 @@
 """A segment's definition in words."""
 
-from stream_calib.registry.entries import Segment, SegmentInput
+from stream_calib.registry.entries import Exclusion, Segment, SegmentInput
+
+
+def feed_name(each: SegmentInput | Exclusion) -> str:
+    return each.model if each.target is None else f"{each.model}[{each.target}]"
 
 
 def input_name(each: SegmentInput) -> str:
-    name = each.model if each.target is None else f"{each.model}[{each.target}]"
-    return f"not {name}" if each.negate else name
+    return f"not {feed_name(each)}" if each.negate else feed_name(each)
 
 
 def formula(segment: Segment) -> str:
@@ -23,10 +26,9 @@ def formula(segment: Segment) -> str:
 
 
 def cut_rule(segment: Segment) -> str:
-    if segment.top_share is not None:
-        return f"top {100 * segment.top_share:g}%"
-    if segment.top_n is not None:
-        return f"top {segment.top_n:,}"
-    if segment.min_probability is not None:
-        return f"at least {segment.min_probability:g}"
-    return "everyone"
+    rules = (
+        segment.top_share and f"top {100 * segment.top_share:g}%",
+        segment.top_n and f"top {segment.top_n:,}",
+        segment.min_probability is not None and f"at least {segment.min_probability:g}",
+    )
+    return " and ".join(each for each in rules if each) or "everyone"

@@ -3,19 +3,25 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_calib.columns import Bools, Hashes, Ints
 from stream_calib.events import MembershipChanges, SegmentScores
-from stream_calib.segments.evaluating import Combined, evaluate
+from stream_calib.segments.control import in_share
+from stream_calib.segments.deciding import decide
+from stream_calib.segments.evaluating import Combined
 from stream_calib.segments.holding import HELD, held_flags, reasons_held
 from stream_calib.segments.metadata import MembershipRules
 from stream_calib.segments.plan import Plan
-from stream_calib.segments.state import EMITTED, MEMBER, State
+from stream_calib.segments.state import EMITTED, INSIDE, MEMBER, WITHHELD, State
 from stream_calib.store.hashing import mix
-from stream_calib.store.table import customer_of, item_of
+from stream_calib.store.scores import ScoreStore
+from stream_calib.store.table import pair
 
 _REASONS = np.array([b"score", b"cut", b"expired", b"registry", b"suppressed"])
 BY_SCORE, BY_CUT, BY_EXPIRY, BY_REGISTRY, BY_OPT_OUT = range(len(_REASONS))
+_TOLD = MEMBER | EMITTED | WITHHELD
+Flags = NDArray[np.uint8]
 _CHANGES = np.array([b"left", b"entered"])
 
 
@@ -23,10 +29,11 @@ _CHANGES = np.array([b"left", b"entered"])
 class Outbox:
     """Events in the order in which they must be written."""
 
-    wants_membership: bool = True
     records: list[SegmentScores] = field(default_factory=list)
     """A NaN probability stands for a tombstone."""
-    membership: list[MembershipChanges] = field(default_factory=list)
+    membership: list[MembershipChanges] | None = field(default_factory=list)
+    control: list[MembershipChanges] | None = field(default_factory=list)
+    """Each is None where its output is off."""
 
 
 def refresh(
@@ -37,53 +44,74 @@ def refresh(
     now: int,
     outbox: Outbox,
     holds_entries: bool = False,
-) -> Combined:
-    """Bring distinct pairs of customer and segment up to date; return those that changed."""
+) -> Ints:
+    """Bring distinct pairs of customer and segment up to date; return each change's segment."""
+    reasons = np.broadcast_to(reason, len(pairs))
+    changed = [
+        _update(state, rules, found, reasons[asked_by], now, outbox, holds_entries)
+        for found, asked_by in decide(state, rules, pairs, now)
+    ]
+    return np.concatenate(changed)
+
+
+def _update(
+    state: State,
+    rules: MembershipRules,
+    found: Combined,
+    reasons: Ints,
+    now: int,
+    outbox: Outbox,
+    holds_entries: bool,
+) -> Ints:
     plan, store, table = rules.plan, state.store, state.candidates
-    found = evaluate(plan, store, customer_of(pairs), item_of(pairs), now)
-    combined = found.probability >= 0
+    pairs, combined = pair(found.customer, found.segment), found.probability >= 0
     if combined.all():
         rows = table.add(pairs)
     else:
         rows = np.empty(len(pairs), dtype=np.int64)
         rows[combined], rows[~combined] = table.add(pairs[combined]), table.find(pairs[~combined])
     before = table["flags"].take(rows)
-    hashes = store.customers.hashes.take(found.customer)
-    member = rules.members(found.segment, found.probability, hashes, (before & MEMBER) > 0)
-    emitted = member | (combined & plan.emits_all.take(found.segment))
-    flags = member * np.uint8(MEMBER) | emitted * np.uint8(EMITTED)
+    flags = _flags(rules, store, found, before)
     digest = _digest(plan, found) * combined
     differs = digest != table["digest"].take(rows)
     expires_at = found.expires_at
-    if holds_entries or before.max() > MEMBER | EMITTED:
+    if holds_entries or before.max(initial=0) > _TOLD:
         earlier = reasons_held(before)
-        reason = np.where((earlier < 0) | differs | (reason == BY_REGISTRY), reason, earlier)
+        reasons = np.where((earlier < 0) | differs | (reasons == BY_REGISTRY), reasons, earlier)
         is_held = holds_entries & ((flags & ~before) > 0)
-        flags = np.where(is_held, flags & before, flags) | held_flags(is_held, reason)
-        member, emitted = (flags & MEMBER) > 0, (flags & EMITTED) > 0
+        flags = np.where(is_held, flags & before, flags) | held_flags(is_held, reasons)
         expires_at = np.where(is_held, HELD, expires_at)
 
     changed = (differs | (flags != before)).nonzero()[0]
-    table.write(
-        rows.take(changed),
-        {
-            "probability": found.probability.take(changed),
-            "digest": digest.take(changed),
-            "expires_at": expires_at.take(changed),
-            "flags": flags.take(changed),
-        },
-    )
-    is_news = differs | (((flags ^ before) & (MEMBER | EMITTED)) > 0)
-    told = (is_news & (((flags | before) & EMITTED) > 0)).nonzero()[0]
+    columns = found.probability, digest, expires_at, flags
+    values = {name: each.take(changed) for name, each in zip(table.empty, columns, strict=True)}
+    table.write(rows.take(changed), values)
+    state.note_timers(expires_at.take(changed))
+    is_news = differs | ((flags ^ before) & _TOLD > 0)
+    told = (is_news & ((flags | before) & _TOLD > 0)).nonzero()[0]
     if len(told):
-        records = found.take(told).records(plan, store, member.take(told))
-        kept = np.where(emitted.take(told), records.probability, np.nan)
-        outbox.records.append(replace(records, probability=kept))
-        moved = ((flags ^ before).take(told) & MEMBER) > 0
-        if outbox.wants_membership and moved.any():
-            reasons = np.broadcast_to(reason, len(pairs))[told]
-            outbox.membership.append(_membership(records, moved, reasons, now))
-    return replace(found, expires_at=expires_at).take(changed)
+        flags, before = flags.take(told), before.take(told)
+        records = found.take(told).records(plan, store, flags & MEMBER > 0)
+        kept = replace(records, probability=np.where(flags & EMITTED, records.probability, np.nan))
+        is_shown = (flags | before) & EMITTED > 0
+        outbox.records.append(kept if is_shown.all() else kept.take(is_shown))
+        for changes, flag in ((outbox.membership, MEMBER), (outbox.control, WITHHELD)):
+            if changes is not None and (moved := (flags ^ before) & flag > 0).any():
+                is_in = flags & flag > 0
+                changes.append(_membership(records, is_in, moved, reasons.take(told), now))
+    return found.segment[changed]
+
+
+def _flags(rules: MembershipRules, store: ScoreStore, found: Combined, before: Flags) -> Flags:
+    plan, hashes = rules.plan, store.customers.hashes.take(found.customer)
+    inside = rules.members(found.segment, found.probability, hashes, before & INSIDE > 0)
+    emitted = inside | ((found.probability >= 0) & plan.emits_all.take(found.segment))
+    flags: Flags = inside * np.uint8(MEMBER) | emitted * np.uint8(EMITTED)
+    if not plan.has_control:
+        return flags
+    salt, share = plan.control_salt.take(found.segment), plan.control_share.take(found.segment)
+    withheld = in_share(store.customers.texts(found.customer), salt, share)
+    return np.where(withheld, inside * np.uint8(WITHHELD), flags)
 
 
 def _digest(plan: Plan, found: Combined) -> Hashes:
@@ -96,12 +124,14 @@ def _digest(plan: Plan, found: Combined) -> Hashes:
     return digest
 
 
-def _membership(records: SegmentScores, moved: Bools, reasons: Ints, now: int) -> MembershipChanges:
+def _membership(
+    records: SegmentScores, is_in: Bools, moved: Bools, reasons: Ints, now: int
+) -> MembershipChanges:
     rows = moved.nonzero()[0]
     return MembershipChanges(
         segment=records.segment.take(rows),
         customer_id=records.customer_id.take(rows),
-        change=_CHANGES.take(records.member.take(rows)),
+        change=_CHANGES.take(is_in.take(rows)),
         reason=_REASONS.take(reasons.take(rows)),
         probability=records.probability.take(rows),
         registry_version=records.registry_version.take(rows),

@@ -27,10 +27,11 @@ class Combined(Columns):
     customer: Ints
     segment: Ints
     probability: Floats
-    """NaN where the customer lacks a needed score, or has opted out."""
+    """NaN where the customer lacks a needed score, has opted out, or is excluded."""
     raw_score: Floats
     event_time: Ints
     expires_at: Ints
+    """For a customer who is only excluded, when that ends."""
 
     def records(self, plan: Plan, store: ScoreStore, member: Bools) -> SegmentScores:
         return SegmentScores(
@@ -62,6 +63,15 @@ def evaluate(plan: Plan, store: ScoreStore, customer: Ints, segment: Ints, now: 
         counted = np.where(held.event_time == NO_TIME, AGELESS, held.event_time)
         ages = (max_age < AGELESS) & ~np.isnan(probability)
         expires_at[ages] = (np.minimum.reduceat(counted, first) + max_age)[ages]
+    if len(plan.exclusions.least):
+        at = ((probability >= 0) & (plan.exclusions.count.take(segment) > 0)).nonzero()[0]
+        places, starts = expand(
+            plan.exclusions.start[segment[at]], plan.exclusions.count[segment[at]]
+        )
+        whose = customer[at].repeat(plan.exclusions.count[segment[at]])
+        until = np.maximum.reduceat(excluded_until(plan, store, whose, places)[1], starts)
+        at, until = at[until >= now], until[until >= now]
+        probability[at], expires_at[at] = np.nan, until
     return Combined(
         customer=customer,
         segment=segment,
@@ -70,6 +80,17 @@ def evaluate(plan: Plan, store: ScoreStore, customer: Ints, segment: Ints, now: 
         event_time=np.maximum.reduceat(held.event_time, first),
         expires_at=expires_at,
     )
+
+
+def excluded_until(
+    plan: Plan, store: ScoreStore, customer: Ints, places: Ints
+) -> tuple[InputScores, Ints]:
+    """The score that each exclusion names, and the last instant at which that one excludes."""
+    exclusions = plan.exclusions
+    held = input_scores(plan, store, customer, exclusions.first_input + places, None)
+    max_age = exclusions.max_age.take(places)
+    until = np.where(max_age < AGELESS, held.event_time + max_age, NEVER)
+    return held, np.where(held.probability >= exclusions.least.take(places), until, NO_TIME)
 
 
 def input_scores(

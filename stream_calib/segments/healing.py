@@ -12,7 +12,8 @@ from enum import IntEnum, auto
 from msgspec.structs import replace
 
 from stream_calib.segments.cuts import Cut
-from stream_calib.segments.plan import Plan, reach_of
+from stream_calib.segments.fingerprints import reach_of
+from stream_calib.segments.plan import Plan
 from stream_calib.segments.state import State
 from stream_calib.segments.sweep import Sweep
 

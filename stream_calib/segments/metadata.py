@@ -44,7 +44,8 @@ class MembershipRules:
         self._probability = plan.min_probability.copy()
         self._hash = np.full(len(plan.names), 2**64 - 1, dtype=np.uint64)
         for name, cut in metadata.cuts.items():
-            self._probability[plan.numbers[name]], self._hash[plan.numbers[name]] = cut
+            if cut.probability >= self._probability[number := plan.numbers[name]]:
+                self._probability[number], self._hash[number] = cut
 
     def members(
         self, segment: Ints, probability: Floats, customer_hash: Hashes, was_member: Bools
@@ -54,10 +55,10 @@ class MembershipRules:
         A cut for other priors would let the wrong customers in, only to put them out again.
         """
         least = self._probability.take(segment)
-        inside = (probability > least) | (
+        inside: Bools = (probability > least) | (
             (probability == least) & (customer_hash <= self._hash.take(segment))
         )
-        return np.where(self._uncut.take(segment), was_member & (probability >= 0), inside)
+        return inside & (was_member | ~self._uncut.take(segment))
 
     def _mask(self, names: Iterable[str]) -> Bools:
         mask = np.zeros(len(self.plan.names), dtype=np.bool_)

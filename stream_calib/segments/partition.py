@@ -14,7 +14,7 @@ from stream_calib.segments.healing import Healing, Phase
 from stream_calib.segments.holding import HELD
 from stream_calib.segments.metadata import MembershipRules
 from stream_calib.segments.plan import Plan
-from stream_calib.segments.state import MEMBER, State
+from stream_calib.segments.state import INSIDE, State
 from stream_calib.store.arrays import distinct
 from stream_calib.store.scores import NO_TIME
 from stream_calib.store.table import customer_of, item_of
@@ -100,12 +100,14 @@ class Partition:
         self._next_cleanup = min(self._next_cleanup, self._cleanup_time(updates.event_time))
 
     def has_work(self, now: int) -> bool:
-        is_due = now > max(self.next_expiry, self._expiry_rests_until) or now > self._next_cleanup
+        is_due = (
+            now > max(self.state.next_expiry, self._expiry_rests_until) or now > self._next_cleanup
+        )
         return is_due or self.healing.phase < Phase.AWAITING_CUTS
 
     def maintain(self, now: int, limit: int, outbox: Outbox) -> int:
         """Do one slice of the most urgent work, of about `limit` rows; return its size."""
-        if now > max(self.next_expiry, self._expiry_rests_until):
+        if now > max(self.state.next_expiry, self._expiry_rests_until):
             return self._expire(now, limit, outbox)
         if self.healing.phase is Phase.CROSSING:
             return self._cross(now, limit, outbox)
@@ -133,8 +135,7 @@ class Partition:
     def _reset_progress(self) -> None:
         self.healing = Healing(self.state, self.plan)
         self.stale_summaries = set(self.plan.ranked)
-        self.next_expiry = int(self.state.candidates["expires_at"].min())
-        """No record expires before this."""
+        self.state.next_expiry = int(self.state.candidates["expires_at"].min())
         self._expiry_rests_until = NO_TIME
         self._next_cleanup = NEVER
 
@@ -154,21 +155,29 @@ class Partition:
 
     def _catch_up(self, pairs: Hashes, now: int, outbox: Outbox) -> None:
         """Settle what was already due, so that a live event is not given as its reason."""
-        if self.healing.phase <= Phase.SWEEPING or now > self.next_expiry:
+        if self.healing.phase <= Phase.SWEEPING or now > self.state.next_expiry:
             rows = self.state.candidates.find(pairs)
             due = self.rules.sweeping.take(item_of(pairs)) | self._crosses(rows)
-            pairs = pairs[due | (self.state.candidates["expires_at"].take(rows) < now)]
+            pairs = pairs[due | (self._due_at(pairs) < now)]
             self._refresh(pairs, self._overdue_reasons(pairs, now), now, outbox)
 
     def _overdue_reasons(self, pairs: Hashes, now: int) -> Ints:
-        rules, table = self.rules, self.state.candidates
+        rules = self.rules
         by_registry = (rules.sweeping | rules.recutting).take(item_of(pairs))
         reasons = np.where(by_registry, emitting.BY_REGISTRY, emitting.BY_CUT)
-        if now > self.next_expiry:
-            due_at = table["expires_at"].take(table.find(pairs))
+        if now > self.state.next_expiry:
+            due_at = self._due_at(pairs)
             is_swept = (due_at == HELD) & rules.sweeping.take(item_of(pairs))
             reasons[(due_at < now) & ~is_swept] = emitting.BY_EXPIRY
         return reasons
+
+    def _due_at(self, pairs: Hashes) -> Ints:
+        """The time of each pair's own timer or of its contest's, whichever is the earlier."""
+        table, contests = self.state.candidates, self.plan.contests
+        due_at: Ints = table["expires_at"].take(table.find(pairs))
+        if contests.exist:
+            due_at = np.minimum(due_at, table["expires_at"][table.find(contests.deciding(pairs))])
+        return due_at
 
     def _refresh(self, pairs: Hashes, reason: Ints | int, now: int, outbox: Outbox) -> None:
         if not len(pairs):
@@ -176,15 +185,14 @@ class Partition:
         changed = emitting.refresh(
             self.state, self.rules, pairs, reason, now, outbox, self.holds_entries
         )
-        self.next_expiry = int(changed.expires_at.min(initial=self.next_expiry))
         if len(self.stale_summaries) < len(self.plan.ranked):
-            touched = distinct(changed.segment)
+            touched = distinct(changed)
             ranked = touched[self.plan.is_ranked.take(touched)].tolist()
             self.stale_summaries.update(map(self.plan.names.__getitem__, ranked))
 
     def _crosses(self, rows: Ints | slice) -> Bools:
         table = self.state.candidates
-        keys, was_member = table.keys[rows], (table["flags"][rows] & MEMBER) > 0
+        keys, was_member = table.keys[rows], (table["flags"][rows] & INSIDE) > 0
         segment = item_of(keys)
         hashes = self.state.store.customers.hashes.take(customer_of(keys))
         member = self.rules.members(segment, table["probability"][rows], hashes, was_member)
@@ -198,7 +206,7 @@ class Partition:
         stale = set(self.stale_summaries)
         reasons = self._overdue_reasons(pairs, now)
         self._refresh(pairs, reasons, now, outbox)
-        if now <= self.next_expiry and not (reasons == emitting.BY_EXPIRY).any():
+        if now <= self.state.next_expiry and not (reasons == emitting.BY_EXPIRY).any():
             self.stale_summaries = stale  # Crossing a cut changes no probability.
         self.healing.set_done(Phase.CROSSING, len(rows) <= limit)
         return len(pairs)
@@ -209,11 +217,12 @@ class Partition:
         if self.holds_entries:
             rows = rows[table["expires_at"].take(rows) != HELD]
         pairs = table.keys[rows[:limit]]
+        pairs = pairs[: self.rules.plan.contests.affordable(item_of(pairs), limit)]
         self._refresh(pairs, self._overdue_reasons(pairs, now), now, outbox)
-        if len(rows) <= limit:
-            self.next_expiry = int(table["expires_at"].min())
+        if len(rows) == len(pairs):
+            self.state.next_expiry = int(table["expires_at"].min())
             self._expiry_rests_until = now + _EXPIRY_PAUSE
-        return min(len(rows), limit)
+        return len(rows) if len(rows) == len(pairs) else limit
 
     def _clean(self, now: int, limit: int) -> int:
         """Free the scores of retired versions and those past retention: neither counts any more."""

@@ -2,17 +2,16 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import cache
-from hashlib import blake2b
 
-import msgspec
 import numpy as np
 
 from stream_calib.calibration import ClassCalibrator
-from stream_calib.columns import Hashes, Ints, strings, texts
-from stream_calib.registry.entries import Segment
+from stream_calib.columns import Floats, Hashes, Ints, strings, texts
 from stream_calib.registry.versions import Version
 from stream_calib.segments.combining import Inputs
+from stream_calib.segments.contests import Contests
+from stream_calib.segments.control import name_hash
+from stream_calib.segments.fingerprints import contests, fingerprint, segment_fingerprints
 from stream_calib.segments.series import Series, SeriesCalibrations, class_set, new_series_index
 from stream_calib.store.arrays import distinct, expand
 from stream_calib.store.index import TextIndex
@@ -29,34 +28,15 @@ class Catalog:
     segments: TextIndex = field(default_factory=TextIndex)
 
 
-def fingerprint(value: object) -> str:
-    return blake2b(msgspec.json.encode(value, order="sorted"), digest_size=8).hexdigest()
+@dataclass(frozen=True)
+class Exclusions:
+    """`count` and `start` are by segment. The exclusions are looked up as inputs, after those."""
 
-
-def is_ranked(segment: Segment) -> bool:
-    return segment.top_n is not None or segment.top_share is not None
-
-
-def segment_fingerprints(version: Version, retention: int | None) -> dict[str, str]:
-    """For each segment, hashes of what decides who is combined and, after a dot, of all else."""
-
-    @cache
-    def of_input(model: str, target: str | None) -> tuple[str, str]:
-        live = version.live_calibrators(model, target)
-        shapes = {name: getattr(each, "classes", None) for name, each in live.items()}
-        return fingerprint(shapes), fingerprint({n: each.parameters() for n, each in live.items()})
-
-    def of_segment(segment: Segment) -> str:
-        shapes, values = zip(*(of_input(i.model, i.target) for i in segment.inputs), strict=True)
-        inputs = [(i.model, i.target, i.default is None) for i in segment.inputs]
-        reach = fingerprint([inputs, shapes, segment.max_age, retention])
-        return f"{reach}.{fingerprint([segment.to_dict(), values])}"
-
-    return {segment.name: of_segment(segment) for segment in version.segments}
-
-
-def reach_of(segment_fingerprint: str) -> str:
-    return segment_fingerprint.partition(".")[0]
+    count: Ints
+    start: Ints
+    first_input: int
+    least: Floats
+    max_age: Ints
 
 
 class Plan:
@@ -72,8 +52,8 @@ class Plan:
         self.retention = retention
         self.fingerprints = segment_fingerprints(version, retention)
         self.digest = fingerprint([version.number, retention, self.fingerprints])
-        self.ranked = {each.name: each for each in version.segments if is_ranked(each)}
-        catalog.segments.add(texts(version.segments_by_name))
+        self.ranked = {each.name: each for each in version.segments if each.is_ranked}
+        catalog.segments.add(texts(self.fingerprints))
         self.class_series = [
             catalog.series.add(np.array(names)) for names in _class_series_names(version)
         ]
@@ -105,23 +85,38 @@ class Plan:
         self.emits_all = np.array([bool(s and s.emit == "all") for s in segments])
         self.value = np.array([s.value if s else None for s in segments], dtype=np.float64)
         self.min_probability = np.array([(s and s.min_probability) or 0.0 for s in segments])
-        self.max_age = np.array(
-            [min((s and s.max_age) or AGELESS, self.retention or AGELESS) for s in segments]
-        )
+        self.max_age = np.array([self._max_age(s.max_age if s else None) for s in segments])
         self.has_ages = bool((self.max_age < AGELESS).any())
+        self.contests = Contests(contests(self.version), self.names, self.digest)
+        self.control_share = np.array([(s and s.control_share) or 0.0 for s in segments])
+        self.control_salt = np.array([name_hash(s.salt) if s else 0 for s in segments], np.uint64)
+        self.has_control = bool(self.control_share.any())
+        exclusions = [each for s in segments if s for each in s.exclude]
+        count = np.array([len(s.exclude) if s else 0 for s in segments])
+        self.exclusions = Exclusions(
+            count=count,
+            start=count.cumsum() - count,
+            first_input=int(self.inputs.count.sum()),
+            least=np.array([each.min_probability or 0.0 for each in exclusions]),
+            max_age=np.array([self._max_age(each.max_age) for each in exclusions]),
+        )
 
         # A feed is a model and a target: all versions of it feed the same inputs.
         self._feeds: dict[tuple[str, str | None], int] = {}
         named = [(i.model, i.target) for s in segments if s for i in s.inputs]
+        named += [(each.model, each.target) for each in exclusions]
         feeds = [self._feeds.setdefault(key, len(self._feeds) + 1) for key in named]
         self._feed_of_input = np.array(feeds, dtype=np.int64)
-        segment_of_input = np.arange(len(segments)).repeat(self.inputs.count)
+        segment_of_input = np.tile(np.arange(len(segments)), 2).repeat([*self.inputs.count, *count])
         self._fed = segment_of_input[self._feed_of_input.argsort(kind="stable")]
         self._feed_size = np.bincount(self._feed_of_input, minlength=1)
         self._feed_of_series = np.empty(0, dtype=np.int64)
         self._live_versions: dict[int, dict[str, int]] = defaultdict(dict)
         self._series_of_feed = np.zeros((1, len(self._feed_size)), dtype=np.int64)
         self._link_series()
+
+    def _max_age(self, own: int | None) -> int:
+        return min(own or AGELESS, self.retention or AGELESS)
 
     def _link_series(self) -> None:
         self.calibrations.sync()

@@ -135,7 +135,7 @@ class SeriesCalibrations:
 
     @cached_property
     def _inputs(self) -> set[tuple[str, str | None]]:
-        return {(i.model, i.target) for each in self.version.segments for i in each.inputs}
+        return {(i.model, i.target) for each in self.version.segments for i in each.feeds}
 
     def sync(self) -> None:
         """Take in the series that the index has gained."""

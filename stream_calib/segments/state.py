@@ -13,7 +13,9 @@ from stream_calib.store.arrays import factorize
 from stream_calib.store.scores import ScoreStore
 from stream_calib.store.table import StateTable, Values, customer_of, item_of, pair
 
-MEMBER, EMITTED = 1, 2
+MEMBER, EMITTED, WITHHELD = 1, 2, 4
+"""On the membership topic; on the segments topic; a member, but on the control topic alone."""
+INSIDE = MEMBER | WITHHELD
 _COMPACT_FROM_ROWS = 10_000
 
 
@@ -45,6 +47,11 @@ class State:
         self.tables = {"scores": self.store.scores, "candidates": self.candidates}
         self._items = {"scores": catalog.series, "candidates": catalog.segments}
         self.metadata = self.committed_metadata = PartitionMetadata()
+        self.next_expiry = NEVER
+        """No candidate's row expires before this."""
+
+    def note_timers(self, expires_at: Ints) -> None:
+        self.next_expiry = int(expires_at.min(initial=self.next_expiry))
 
     @property
     def filled(self) -> int:

@@ -36,18 +36,23 @@ class Sweep:
     def next_pairs(self, rules: MembershipRules, limit: int) -> tuple[Hashes, int]:
         """Return up to about `limit` pairs of customer and segment, and what finding them cost."""
         start, candidates = self._cursor, self._state.candidates
+        contests = rules.plan.contests
         if start < self._candidates:
-            self._cursor = min(start + limit, self._candidates)
-            rows = slice(start, self._cursor)
-            pairs = candidates.keys[rows][candidates.is_filled(rows)]
-            pairs = pairs[rules.sweeping.take(item_of(pairs))]
+            keys = candidates.keys[start : self._candidates][:limit]
+            is_due = rules.sweeping.take(item_of(keys))
+            count = min(len(keys), contests.affordable(item_of(keys) * is_due, limit))
+            self._cursor += count
+            pairs = keys[:count][is_due[:count] & candidates.is_filled(slice(start, self._cursor))]
         else:
             scores = self._state.store.scores
             keys = scores.keys[start - self._candidates : self._rows - self._candidates][:limit]
-            fed = np.cumsum(rules.plan.fan_out.take(item_of(keys)))
+            widest = int(contests.cost[rules.backfilling].max(initial=1))
+            fan_out = rules.plan.fan_out.take(item_of(keys))
+            fed = np.cumsum(fan_out + (fan_out > 0) * (widest - 1))
             keys = keys[: max(1, int(fed.searchsorted(limit, side="right")))]
             self._cursor += len(keys)
             pairs = rules.plan.pairs_fed(customer_of(keys), item_of(keys))
             pairs = pairs[rules.backfilling.take(item_of(pairs))]
-            pairs = pairs[~candidates.is_filled(candidates.find(pairs))]
-        return pairs, len(pairs) + (self._cursor - start) // _SKIPS_PER_REFRESH
+            pairs = pairs[~candidates.is_filled(candidates.find(contests.deciding(pairs)))]
+        cost = int(contests.cost.take(item_of(pairs)).sum())
+        return pairs, cost + (self._cursor - start) // _SKIPS_PER_REFRESH

@@ -16,6 +16,7 @@ def conflicts(cluster: Cluster, layout: TopicLayout, marks: Marks) -> Iterator[s
         yield describe_remade(layout, topic)
     if chosen_outputs(layout.settings) != marks.outputs:
         yield from _output_conflicts(cluster, layout, marks)
+    yield from _moved(marks.control, {"control": layout.settings.output_topic("control")})
 
 
 def chosen_outputs(settings: Settings) -> dict[str, str | None]:
@@ -43,7 +44,11 @@ def _output_conflicts(cluster: Cluster, layout: TopicLayout, marks: Marks) -> It
                 f"members. Give output.{kind} a new or empty topic, or set `name` back."
             )
         return
-    for key, before in marks.outputs.items():
+    yield from _moved(marks.outputs, outputs)
+
+
+def _moved(marked: dict[str, str | None], outputs: dict[str, str | None]) -> Iterator[str]:
+    for key, before in marked.items():
         if outputs[key] and outputs[key] != before:
             yield (
                 f"output.{key} was {before or 'false'}, and is now {outputs[key]}. "

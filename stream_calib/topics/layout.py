@@ -41,6 +41,12 @@ class TopicLayout:
         return [*chosen, TopicSpec(self.dead_letters, 1, _THIRTY_DAYS | _LARGE_RECORDS)]
 
     @property
+    def control(self) -> list[TopicSpec]:
+        """Needed only once a segment has a control group, and so not among `own_topics`."""
+        topic = self.settings.output_topic("control")
+        return [TopicSpec(topic, self.settings.join.partitions)] if topic else []
+
+    @property
     def internal(self) -> list[TopicSpec]:
         purged = KEPT_UNTIL_PURGED | _LARGE_RECORDS | _SMALL_SEGMENTS
         return [

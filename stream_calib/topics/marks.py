@@ -25,6 +25,8 @@ class Marks:
     digests: dict[int, str] = field(default_factory=dict)
     """Of each registry version that a calibrated score names."""
     outputs: dict[str, str | None] = field(default_factory=dict)
+    control: dict[str, str | None] = field(default_factory=dict)
+    """As `outputs`, from the time when a segment first had a control group."""
     topic_ids: dict[str, str] = field(default_factory=dict)
 
 
@@ -43,6 +45,8 @@ def read_marks(cluster: Cluster, layout: TopicLayout) -> Marks:
                     marks.replayed[tp] = deserialize(int, value, topic)
                 case ["registry", number]:
                     marks.digests[int(number)] = deserialize(str, value, topic)
+                case ["control"]:
+                    marks.control = deserialize(dict[str, str | None], value, topic)
                 case ["outputs"]:
                     marks.outputs = deserialize(dict[str, str | None], value, topic)
                 case ["topic-id", name]:
@@ -74,6 +78,10 @@ def replayed_mark(layout: TopicLayout, tp: TopicPartition, offset: int) -> Produ
 
 def registry_mark(layout: TopicLayout, version: Version) -> ProducerRecord:
     return _mark(layout, f"registry/{version.number}", version.digest)
+
+
+def control_mark(layout: TopicLayout) -> ProducerRecord:
+    return _mark(layout, "control", {"control": layout.settings.output_topic("control")})
 
 
 def outputs_mark(layout: TopicLayout, outputs: dict[str, str | None]) -> ProducerRecord:

@@ -1,17 +1,25 @@
-"""NAME.ladders, where each join partition tells all workers its rank summaries and its status."""
+"""NAME.ladders, where each join partition tells all workers its ranks, totals and status."""
 
+import time
 from collections import defaultdict
 from collections.abc import Set
 
 import msgspec
+import numpy as np
 
 from stream_calib.broker.cluster import Cluster, TopicPartition
-from stream_calib.broker.log_reader import LogReader
+from stream_calib.broker.log_reader import STALL_SECONDS, LogReader
+from stream_calib.errors import Unavailable
 from stream_calib.segments.cuts import Cut, RankSummary, cut_from_summaries, window_of
-from stream_calib.segments.plan import Plan, fingerprint
+from stream_calib.segments.fingerprints import fingerprint
+from stream_calib.segments.plan import Plan
+from stream_calib.segments.totals import Totals
 from stream_calib.topics.serde import deserialize, serialize
 from stream_calib.topics.transactions import ProducerRecord
 
+_SEGMENTS_PER_RECORD = 1000
+_GRACE = 5000
+"""A running worker does what is due within this many milliseconds."""
 _WINDOW = "~"
 """Put before a window's definition. To the first release, it is then another definition."""
 
@@ -30,6 +38,13 @@ class PublishedSummary(RankSummary, frozen=True, kw_only=True):
         return self.definition.startswith(_WINDOW)
 
 
+class PublishedTotals(PublishedSummary, frozen=True, kw_only=True):
+    """A slice of a partition's totals. The first release takes it for an empty rank summary."""
+
+    slices: int
+    columns: dict[str, np.ndarray]
+
+
 class PartitionStatus(msgspec.Struct, frozen=True):
     plan: str
     cuts: str
@@ -42,12 +57,25 @@ class PartitionStatus(msgspec.Struct, frozen=True):
     """The first release does not, and leaves this out."""
     holds_erased: bool = False
     """Its changelog does, until a rewrite that may be hours away."""
+    totals_due: int = 0
+    """When newer totals than those posted are to come. The first release posts none."""
 
 
 def rank_record(topic: str, partition: int, segment: str, value: object) -> ProducerRecord:
     """A segment's summary, or None to withdraw it; with no segment, the partition's status."""
     key = f"{partition}/{segment}" if segment else str(partition)
     return ProducerRecord(topic, None if value is None else serialize(value), key.encode(), 0)
+
+
+def totals_records(topic: str, partition: int, totals: Totals) -> list[ProducerRecord]:
+    """Their keys are those of segments whose names begin with '/', which none can."""
+    starts, nothing = range(0, len(totals) or 1, _SEGMENTS_PER_RECORD), np.zeros(0)
+    slices = (totals.take(slice(start, start + _SEGMENTS_PER_RECORD)) for start in starts)
+    values = (
+        PublishedTotals(0, nothing, nothing, definition="", slices=len(starts), columns=vars(each))
+        for each in slices
+    )
+    return [rank_record(topic, partition, f"/{n}", value) for n, value in enumerate(values)]
 
 
 class RankSummaryTopic:
@@ -59,6 +87,7 @@ class RankSummaryTopic:
         self._summaries: dict[str, dict[int, PublishedSummary]] = defaultdict(dict)
         self._cuts: dict[str, tuple[str, Cut | None]] = {}
         self._uneven: set[str] = set()
+        self._totals: dict[tuple[int, int], PublishedTotals] = {}
         self.refresh_end_offset()
         starts = cluster.starts([self._tp])
         self._reader = LogReader(cluster, follows=True)
@@ -79,11 +108,37 @@ class RankSummaryTopic:
                 self._cuts.pop(segment, None)
                 if not segment:
                     self.statuses[int(partition)] = deserialize(PartitionStatus, value, topic)
+                elif segment.startswith("/"):
+                    totals = deserialize(PublishedTotals, value, topic)
+                    self._totals[int(partition), int(segment[1:])] = totals
                 elif value is None:
                     self._summaries[segment].pop(int(partition), None)
                 else:
                     summary = deserialize(PublishedSummary, value, topic)
                     self._summaries[segment][int(partition)] = summary
+
+    def catch_up(self) -> None:
+        """Read all that was there when this was opened."""
+        deadline = time.monotonic() + STALL_SECONDS
+        while not self.is_caught_up:
+            if time.monotonic() > deadline:
+                raise Unavailable(
+                    f"Reading {self._tp.topic} has stalled. See `stream-calib check`."
+                )
+            self.read(timeout=0.05)
+
+    def current_totals(self, partition: int, now: int) -> Totals | None:
+        """None unless they are up to date, or a worker is keeping them so."""
+        status, first = self.statuses.get(partition), self._totals.get((partition, 0))
+        if not (status and first) or min(status.totals_due, status.next_expiry) < now - _GRACE:
+            return None
+        slices = [self._totals.get((partition, number)) for number in range(first.slices)]
+        return Totals.concat([Totals(**each.columns) for each in slices if each])
+
+    def first_totals(self) -> list[Totals]:
+        """Every partition's, for the first segments by name; none until all have posted."""
+        slices = [self._totals.get((number, 0)) for number in range(self._partition_count)]
+        return [Totals(**each.columns) for each in slices if each] if all(slices) else []
 
     def cut(self, plan: Plan, name: str) -> Cut | None:
         """None until all partitions have ranked the segment, far enough, as the plan defines it."""

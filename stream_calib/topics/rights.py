@@ -18,14 +18,14 @@ def acls(layout: TopicLayout) -> list[Acl]:
     settings = layout.settings
     create = ("Create",) if settings.kafka.create_topics else ()
     operations: dict[str, tuple[str, ...]] = dict.fromkeys(layout.inputs, ("Read", *create))
-    for spec in layout.outputs:
+    for spec in (outputs := layout.outputs + layout.control):
         operations[spec.name] = ("Write", "DescribeConfigs", *create)
     for spec in layout.internal:
         purge = ("Delete",) if spec.config["cleanup.policy"] == "delete" else ()
         operations[spec.name] = ("Read", "Write", "DescribeConfigs", *purge, *create)
     for spec in layout.registry:
         operations[spec.name] = ("Read", *create)
-    readers = dict.fromkeys((spec.name for spec in layout.outputs), "tail, other readers")
+    readers = dict.fromkeys((spec.name for spec in outputs), "tail, other readers")
     readers[layout.dead_letters] = "dead-letters"
     readers |= dict.fromkeys((source.topic for source in settings.outcomes), "label, check")
     return [

@@ -25,6 +25,7 @@ _KINDS: dict[str, tuple[str, type[Columns]]] = {
     "calibrated": ("calibrated_score", CalibratedScores),
     "segments": ("segment_score", SegmentScores),
     "membership": ("membership", MembershipChanges),
+    "control": ("membership", MembershipChanges),
 }
 _DTYPES = {"string": "S1", "enum": "S1", "double": "f8", "long": "i8", "boolean": "?"}
 

@@ -15,6 +15,7 @@ from stream_calib.topics import changelog
 from stream_calib.topics.serde import deserialize
 from stream_calib.worker.calibrate.processing import score_hashes
 from stream_calib.worker.join import stage as join_stage
+from tests.simulation.campaigns import commit_faults, totals_faults
 from tests.simulation.reasons import reason_faults
 from tests.simulation.world import World
 from tests.support.oracle import Oracle
@@ -48,13 +49,19 @@ def faults_in(world):
     """Counts by check, such as "segments: wrong size". An empty count is a pass."""
     oracles = {number: Oracle(each) for number, each in enumerate(world.registries, 1)}
     records, changes = world.output("segments"), world.output("membership")
+    control = world.output("control")
     given = (world.events, world.opt_outs, world.now, world.settings.join.retention or inf)
     found = {
         "once": once_faults(world, oracles),
-        "segments": segment_faults(fold(records), oracles[len(oracles)], *given),
-        "history": history_faults(records, changes),
-        "false reason": reason_faults(changes, world, oracles),
-        "opt-outs": Counter("entered in spite of one" for _ in overdue_opt_outs(changes, world)),
+        "segments": segment_faults(fold(records), oracles[len(oracles)], *given, control),
+        "history": history_faults(records, changes, control),
+        "committed": commit_faults(world, oracles),
+        "totals": totals_faults(world, fold(records), control),
+        "false reason": reason_faults(changes, world, oracles)
+        + reason_faults(control, world, oracles),
+        "opt-outs": Counter(
+            "entered in spite of one" for _ in overdue_opt_outs(changes + control, world)
+        ),
         "changelog": Counter("not erased" for _ in erased_scores_in_changelog(world)),
     }
     return Counter({f"{part}: {k}": n for part, faults in found.items() for k, n in faults.items()})

@@ -26,6 +26,8 @@ class Transaction:
     state: str = "open"
     partitions: set = field(default_factory=set)
     offsets: dict = field(default_factory=dict)
+    number: int = 0
+    """Transactions are numbered as they end."""
 
 
 @dataclass
@@ -56,7 +58,7 @@ class FakeKafka(Cluster):
         self.generations = defaultdict(int)
         self.producers = {}
         self.open = []
-        self.member_ids = count(1)
+        self.member_ids, self._ended = count(1), count(1)
 
     def create(self, spec):
         self.logs |= {TopicPartition(spec.name, number): Log() for number in range(spec.partitions)}
@@ -72,7 +74,7 @@ class FakeKafka(Cluster):
         return message
 
     def end(self, transaction, state):
-        transaction.state = state
+        transaction.state, transaction.number = state, next(self._ended)
         self.open.remove(transaction)
         for tp in transaction.partitions:
             self.logs[tp].entries.append((None, None))
@@ -82,8 +84,11 @@ class FakeKafka(Cluster):
                 self.offsets[group][tp] = offset
 
     def committed_records(self, topic):
+        return [message for message, _ in self.committed(topic)]
+
+    def committed(self, topic):
         return [
-            message
+            (message, owner)
             for tp in self.partitions(topic)
             for message, owner in self.logs[tp].entries[self.logs[tp].start :]
             if message is not None and (not owner or owner.state == "committed")

@@ -7,7 +7,7 @@ no cause is used more often than it can act.
 from collections import Counter, defaultdict
 from math import inf
 
-from tests.support.oracle import UNITS, scores_of
+from tests.support.oracle import max_age_of, scores_of
 from tests.support.promises import ROUNDING
 
 
@@ -29,6 +29,7 @@ class Change:
         self._actions = [each["action"] for each in sent if "action" in each]
         self._oracles = [oracles[number] for number in range(1, change["registry_version"] + 1)]
         self._definitions = [each.segments.get(change["segment"], {}) for each in self._oracles]
+        self._rivals = list(map(_decided_with, self._oracles, self._definitions))
         self._is_ranked = bool(self._definitions[-1].keys() & {"top_n", "top_share"})
         self._uses = 1 + sum(each["reason"] == change["reason"] for each in earlier)
 
@@ -40,11 +41,17 @@ class Change:
         if probability is None:
             return not has_entered
         margin = probability - self._definitions[-1].get("min_probability", -1)
-        return self._is_ranked or abs(margin) < ROUNDING or has_entered == (margin > 0)
+        if has_entered or self._is_ranked:
+            return margin > -ROUNDING or not has_entered
+        # A new control group takes members who still reach the cut, and so does its end.
+        is_moved = self._change["reason"] == "registry" and any(
+            "control_share" in each for each in self._definitions
+        )
+        return margin < ROUNDING or is_moved
 
     def _by_score(self):
         """A live score feeds the segment, and each score moves the customer once at most."""
-        feeds = _feeds(self._definitions[-1:])
+        feeds = _feeds(self._rivals[-1])
         is_live = any(
             status == "live" and (event["model"], target) in feeds
             for event in self._events
@@ -67,31 +74,43 @@ class Change:
     def _by_registry(self):
         """The segment has changed: unless it is ranked, since the customer last moved."""
         since = self._earlier[-1]["registry_version"] if self._earlier else 1
-        meanings = list(map(_meaning, self._oracles, self._definitions))
+        meanings = list(map(_meaning, self._oracles, self._rivals))
         meanings = meanings if self._is_ranked else meanings[since - 1 :]
         return any(each != meanings[-1] for each in meanings)
 
     def _by_expired(self):
         """A score has passed an age limit that the segment has had."""
-        ages = [each["max_age"] for each in self._definitions if "max_age" in each]
-        limit = min([self._retention, *(int(age[:-1]) * UNITS[age[-1]] for age in ages)])
+        entries = [e for own in self._rivals for s in own for e in (s, *s.get("exclude", ()))]
+        limit = min(max_age_of(each, self._retention) for each in entries)
         return any(time + limit < self._change["changed_at"] for time in self._times_of_scores())
 
     def _times_of_scores(self):
         """Of those that have fed the segment under any of its definitions so far."""
-        feeds = _feeds(self._definitions)
+        feeds = _feeds([each for own in self._rivals for each in own])
         pairs = ((event, target) for event in self._events for target in scores_of(event))
         return [event["event_time"] for event, target in pairs if (event["model"], target) in feeds]
 
 
 def _feeds(definitions):
-    return {(i["model"], i.get("target")) for each in definitions for i in each.get("inputs", ())}
+    named = (i for each in definitions for key in ("inputs", "exclude") for i in each.get(key, ()))
+    return {(each["model"], each.get("target")) for each in named}
 
 
-def _meaning(oracle, definition):
+def _decided_with(oracle, definition):
+    """The segment, and any others of its group."""
+    if "group" not in definition:
+        return [definition]
+    return [
+        each
+        for _, each in sorted(oracle.segments.items())
+        if each.get("group") == definition["group"]
+    ]
+
+
+def _meaning(oracle, definitions):
     entries = {
         (model, version, target): oracle.entry(model, version, target)
-        for model, target in _feeds([definition])
+        for model, target in _feeds(definitions)
         for version in "12"
     }
-    return definition, {key: e for key, e in entries.items() if e and e["status"] == "live"}
+    return definitions, {key: e for key, e in entries.items() if e and e["status"] == "live"}

@@ -54,7 +54,7 @@ def calibration(random, model, version, target=None):
     return entry | rates | ({"target": target} if target else {})
 
 
-def segment(random, name, scale=1):
+def segment(random, name, scale=1, is_campaign=False):
     inputs = []
     for model, target in random.sample(FEEDS, random.choice([1, 2, 2, 3])):
         inputs.append({"model": model} | ({"target": target} if target else {}))
@@ -81,13 +81,32 @@ def segment(random, name, scale=1):
         [{}, {"value": 12.0}],
     ):
         entry |= random.choice(options)
+    return with_campaign_keys(random, entry) if is_campaign else entry
+
+
+def with_campaign_keys(random, entry):
+    """One group compares probabilities, and the other expected values."""
+    excluded = [{"model": m} | ({"target": t} if t else {}) for m, t in random.sample(FEEDS, 2)]
+    for each in excluded:
+        each |= random.choice([{}, {"min_probability": 0.11}, {"min_probability": 0.31}])
+        each |= random.choice([{}, {"max_age": "2m"}, {"max_age": "4m"}])
+    entry = {key: value for key, value in entry.items() if key != "value"}
+    for options in (
+        [{}, {"group": "likeliest"}, *[{"group": "best", "value": random.choice([4.0, 12.0])}] * 4],
+        [{}, {}, {"exclude": excluded[:1]}, {"exclude": excluded}],
+        [{}, {}, {}, {"min_probability": 0.03}],
+        [{}, {"control_share": 0.3}, {"control_share": 0.5, "control_salt": "spring"}],
+    ):
+        entry |= random.choice(options)
     return entry
 
 
 def first_registry(random, scale=1):
     keys = [("loyalty", "1", "a"), ("loyalty", "2"), ("purchase", "1"), ("next", "1")]
     calibrations = [calibration(random, *key) for key in keys]
-    segments = [segment(random, name, scale) for name in ("s1", "s2")]
+    is_campaign = random.random() < 0.5
+    names = ("s1", "s2", "s3", "s4") if is_campaign else ("s1", "s2")
+    segments = [segment(random, name, scale, is_campaign) for name in names]
     if scale > 1:  # One segment is sure to be ranked, and to end far beyond the exact ranks.
         calibrations = [each | {"status": "live"} for each in calibrations]
         inputs = [{"model": "loyalty", "target": "a"}, {"model": "purchase", "default": 0.125}]
@@ -106,7 +125,9 @@ def next_registry(random, history, scale=1):
         new = calibration(random, model, random.choice("12"), target)
         calibrations[:] = [each for each in calibrations if _key(each) != _key(new)] + [new]
     elif change == "segment":
-        new = segment(random, random.choice(["s1", "s2", "s3"]), scale)
+        new = segment(
+            random, random.choice(["s1", "s2", "s3"]), scale, len(history[0]["segments"]) > 3
+        )
         segments[:] = [each for each in segments if each["name"] != new["name"]] + [new]
     elif change == "remove" and (entries := random.choice([calibrations, segments])):
         entries.remove(random.choice(entries))

@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 import pytest
 
-from stream_calib.segments import calibrating, cuts, emitting, healing, partition
+from stream_calib.segments import calibrating, cuts, deciding, emitting, healing, partition
 from stream_calib.segments.metadata import MembershipRules
 from stream_calib.segments.series import SeriesCalibrations
 from stream_calib.segments.sweep import Sweep
@@ -14,6 +14,7 @@ from stream_calib.topics.changelog import Changelog
 from stream_calib.topics.transactions import KeyedRecords
 from stream_calib.worker.calibrate import stage as calibrate_stage
 from stream_calib.worker.calibrate.processing import InputProcessor
+from stream_calib.worker.join import posting
 from stream_calib.worker.join.task import Task
 from tests.simulation.checks import LARGE, faults_in, history
 
@@ -78,6 +79,10 @@ SMALL_FAULTS = {
     "false reason: expired": reason("cut", given="expired"),
     "false reason: registry": reason("suppressed", given="registry"),
     "false reason: suppressed": reason("expired", given="suppressed"),
+    "committed: two offers": result(deciding._Round, "_settle", lambda is_winner: is_winner | True),
+    "committed: control shown": result(emitting, "in_share", lambda withheld: withheld & False),
+    "segments: wrong control": result(emitting, "in_share", lambda withheld: ~withheld),
+    "totals: wrong": result(posting, "count_totals", lambda t: replace(t, members=t.combined)),
     "changelog: not erased": [
         (Changelog, name, lambda *_: False) for name in ("holds_erased", "is_erasure_due")
     ],

@@ -31,6 +31,12 @@ from tests.support.entries import version_of
 FAULTS = ["crash", "abort", "retry", "zombie", "race"]
 
 
+def as_record(message):
+    segment, _, customer = message.key().decode().partition("/")
+    tombstone = {"segment": segment, "customer_id": customer, "deleted": True}
+    return json.loads(message.value()) if message.value() else tombstone
+
+
 class Crash(BaseException):
     pass
 
@@ -98,6 +104,7 @@ class World:
         self.kafka = FakeKafka(random, self.settings.kafka, 0.05 / scale**0.5, scale)
         for spec in [*map(self.layout.input_spec, self.layout.inputs), *self.layout.own_topics]:
             self.kafka.create(spec)
+        self.kafka.create(*self.layout.control)
         count = random.randint(2, 8) if scale == 1 else random.randint(8, 12) * scale
         self.customers = [f"c{number}" for number in range(count)]
         self.events, self.opt_outs, self.junk = [], [], 0
@@ -161,12 +168,7 @@ class World:
                 raise AssertionError("the group never went idle")
 
     def output(self, kind):
-        records = []
-        for message in self.kafka.committed_records(self.settings.output_topic(kind)):
-            segment, _, customer = message.key().decode().partition("/")
-            tombstone = {"segment": segment, "customer_id": customer, "deleted": True}
-            records.append(json.loads(message.value()) if message.value() else tombstone)
-        return records
+        return list(map(as_record, self.kafka.committed_records(self.settings.output_topic(kind))))
 
     def dead_letters(self):
         return list(dead_letters(self.kafka, self.layout))

@@ -147,12 +147,16 @@ def wait_for_progress(crew, watch, seconds):
 
 def first_registry(random):
     brand = [{"model": "loyalty", "target": "a"}, BOTH[1]]
+    bought = {"model": "next", "target": "y", "min_probability": 0.11, "max_age": "2m"}
+    offer = {"group": "best", "value": 12.0}
     return {
         "calibrations": [story.calibration(random, *key) | {"status": "live"} for key in MODELS],
         "segments": [
             {"name": "share", "inputs": brand, "top_share": 0.1},
             {"name": "fresh", "inputs": brand, "min_probability": 0.11, "max_age": "3m"},
             {"name": "few", "inputs": [{"model": "next", "target": "x"}], "top_n": 50},
+            {"name": "offer-a", "inputs": brand, "top_share": 0.5, "control_share": 0.2} | offer | {"value": 40.0},
+            {"name": "offer-b", "inputs": BOTH[1:], "exclude": [bought], "max_age": "3m"} | offer,
         ],
     }
 
@@ -160,7 +164,7 @@ def first_registry(random):
 def publish_a_change(site, random):
     change = {"calibrations": [story.calibration(random, *random.choice(MODELS))]}
     try:
-        site.publish(change | {"segments": [story.segment(random, "changing")]})
+        site.publish(change | {"segments": [story.segment(random, "changing", is_campaign=True)]})
     except Unavailable:
         return False
     return True
@@ -191,12 +195,12 @@ def audit(site, feed, now):
     letters = Counter((e.original.partition(), e.original.offset()) for e in site.dead_letters())
     faults = Counter(lost=feed.junk - len(letters), doubled=letters.total() - len(letters))
     oracle = site.oracles[max(site.oracles)]
-    held = fold(output("segments"))
+    held, control = fold(output("segments")), list(output("control"))
     by_topic = {
         "dead letters": +faults,
         "calibrated": once.faults(),
-        "segments": segment_faults(held, oracle, feed.events(), feed.opt_outs, now),
-        "history": history_faults(output("segments"), output("membership")),
+        "segments": segment_faults(held, oracle, feed.events(), feed.opt_outs, now, control=control),
+        "history": history_faults(output("segments"), output("membership"), control),
     }
     for name, found in by_topic.items():
         say(f"{name}: {dict(found) or 'as promised'}")

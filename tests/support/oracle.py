@@ -5,7 +5,8 @@ priors and `identity`.
 """
 
 from collections import defaultdict
-from math import exp, inf, log, prod
+from hashlib import blake2b
+from math import exp, frexp, inf, ldexp, log, prod
 
 UNITS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 
@@ -66,25 +67,52 @@ class Oracle:
                     claim = (time, event["model_version"], whole, raw, probability)
                     held[key] = max(held.get(key, claim), claim)
 
-        return {
-            name: {
-                customer: record
-                for customer, held in best.items()
-                if (record := _record(segment, held, now, retention))
-            }
-            for name, segment in self.segments.items()
-        }
+        combined = {name: {} for name in self.segments}
+        for customer, held in best.items():
+            offers = defaultdict(list)
+            for name, segment in self.segments.items():
+                if not (record := _record(segment, held, now, retention)):
+                    continue
+                if "group" not in segment:
+                    combined[name][customer] = record
+                elif record["probability"] >= segment.get("min_probability", 0):
+                    worth = _rounded(segment.get("value", 1) * record["probability"])
+                    offers[segment["group"]].append((-worth, name, record))
+            for _, name, record in map(min, offers.values()):
+                combined[name][customer] = record
+        return combined
+
+
+def is_withheld(segment, customer):
+    salt = segment.get("control_salt", segment["name"]).encode()
+    value = tie_breaker(customer) ^ int.from_bytes(blake2b(salt, digest_size=8).digest(), "little")
+    return _mixed(value) / 2**64 < segment.get("control_share", 0)
 
 
 def tie_breaker(customer):
     """Of customers with one probability, the lower value ranks first."""
     data, value = customer.encode(), 0
     for start in reversed(range(0, len(data), 8)):
-        value = value * 0x9E3779B97F4A7C15 + int.from_bytes(data[start : start + 8], "little")
-        value %= 2**64
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-            value = (value ^ value >> shift) * factor % 2**64
+        word = int.from_bytes(data[start : start + 8], "little")
+        value = _mixed((value * 0x9E3779B97F4A7C15 + word) % 2**64)
     return value
+
+
+def _mixed(value):
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        value = (value ^ value >> shift) * factor % 2**64
+    return value
+
+
+def _rounded(worth):
+    """To twelve digits or so. Worths that agree that far are equal."""
+    fraction, exponent = frexp(worth)
+    return ldexp(round(fraction * 2**41), exponent - 41)
+
+
+def max_age_of(entry, retention):
+    age = entry.get("max_age")
+    return min(retention, int(age[:-1]) * UNITS[age[-1]] if age else inf)
 
 
 def scores_of(event):
@@ -92,8 +120,12 @@ def scores_of(event):
 
 
 def _record(segment, held, now, retention):
-    age = segment.get("max_age")
-    max_age = min(retention, int(age[:-1]) * UNITS[age[-1]] if age else inf)
+    for each in segment.get("exclude", ()):
+        if score := held.get((each["model"], each.get("target"))):
+            is_recent = now - score[0] <= max_age_of(each, retention)
+            if is_recent and score[-1] >= each.get("min_probability", 0):
+                return None
+    max_age = max_age_of(segment, retention)
     times, raws, probabilities = [], [], []
     for each in segment["inputs"]:
         time, _, _, raw, probability = held.get((each["model"], each.get("target")), [None] * 5)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from math import ceil, inf
 
-from tests.support.oracle import scores_of, tie_breaker
+from tests.support.oracle import is_withheld, scores_of, tie_breaker
 
 ROUNDING = 1e-9
 
@@ -61,9 +61,10 @@ class CalibratedAudit:
         return +Counter(lost=lost, doubled=doubled, wrong=self._wrong)
 
 
-def segment_faults(held, oracle, events, opt_outs=(), now=0, retention=inf):
-    """`held` is a fold of the segments topic."""
-    faults = Counter(wrong=sum(name not in oracle.segments for name, _ in held))
+def segment_faults(held, oracle, events, opt_outs=(), now=0, retention=inf, control=()):
+    """`held` is a fold of the segments topic, and `control` the events of the control topic."""
+    withheld = {key for key, each in fold(control).items() if each["change"] == "entered"}
+    faults = Counter(wrong=sum(name not in oracle.segments for name, _ in held.keys() | withheld))
     by_segment = defaultdict(dict)
     for (name, customer), record in held.items():
         by_segment[name][customer] = record
@@ -75,9 +76,12 @@ def segment_faults(held, oracle, events, opt_outs=(), now=0, retention=inf):
                 for field, value in expected[customer].items()
             )
             faults["wrong"] += not (same and (record["member"] or segment.get("emit") == "all"))
+        hidden = {c for c in expected if "control_share" in segment and is_withheld(segment, c)}
+        in_control = {customer for own, customer in withheld if own == name}
+        faults["wrong control"] += len(in_control - hidden) + len(records.keys() & hidden)
         if segment.get("emit") == "all":
-            faults["lost"] += len(expected.keys() - records.keys())
-        members = {customer for customer, record in records.items() if record["member"]}
+            faults["lost"] += len(expected.keys() - hidden - records.keys())
+        members = in_control | {customer for customer, each in records.items() if each["member"]}
         faults += _cut_faults(segment, {c: r["probability"] for c, r in expected.items()}, members)
         faults["wrong tie-break"] += _misplaced_in_ties(expected, members)
     return +faults
@@ -89,7 +93,8 @@ def _cut_faults(segment, probabilities, members):
     faults = Counter()
     if "top_n" in segment or "top_share" in segment:
         size = segment.get("top_n") or ceil(round(segment["top_share"] * len(probabilities), 6))
-        size = min(size, len(probabilities))
+        least = segment.get("min_probability", -1)
+        size = min(size, sum(p >= least for p in probabilities.values()))
         faults["wrong size"] = abs(len(inside) - size) > (0.01 * size if size > 200 else 0)
         cut = min(inside, default=inf)
     else:
@@ -108,18 +113,19 @@ def _misplaced_in_ties(expected, members):
     return sum(are_in[: sum(are_in)].count(False) for are_in in ranked)
 
 
-def history_faults(records, changes):
-    """Of the segments and the membership topic, each in its order."""
+def history_faults(records, changes, control=()):
+    """Of the segments, the membership and the control topic, each in its order."""
     faults, last, members = Counter(), {}, set()
     for record in records:
         key = record["segment"], record["customer_id"]
         content = None if record.get("deleted") else record | {"registry_version": 0}
         faults["doubled"] += content == last.get(key)
         last[key] = content
-    for change in changes:
-        key = change["segment"], change["customer_id"]
-        faults["not alternating"] += (key in members) == (change["change"] == "entered")
-        (members.add if change["change"] == "entered" else members.discard)(key)
+    for inside, own in ((members, changes), (set(), control)):
+        for change in own:
+            key = change["segment"], change["customer_id"]
+            faults["not alternating"] += (key in inside) == (change["change"] == "entered")
+            (inside.add if change["change"] == "entered" else inside.discard)(key)
     listed = {key for key, record in last.items() if record and record["member"]}
     faults["membership differs"] = len(members ^ listed)
     return +faults

@@ -183,8 +183,10 @@ class Site:
         audit.received(self.output("calibrated"))
         records, oracle = self.output("segments"), self.oracles[max(self.oracles)]
         given = self.events, self.opt_outs, int(time.time() * 1000)
+        has_control = self.cluster.partitions(self.settings.output_topic("control"))
+        control = self.output("control") if has_control else []
         return (
             audit.faults()
-            + segment_faults(fold(records), oracle, *given)
-            + history_faults(records, self.output("membership"))
+            + segment_faults(fold(records), oracle, *given, control=control)
+            + history_faults(records, self.output("membership"), control)
         )

@@ -119,7 +119,7 @@ class CalibrateStage:
 
     def _activate(self, version: Version) -> None:
         self._known = SeriesCalibrations(version, self._series)
-        uses = Counter((i.model, i.target) for segment in version.segments for i in segment.inputs)
+        uses = Counter((i.model, i.target) for segment in version.segments for i in segment.feeds)
         self._widest_fan_out = max(uses.values(), default=1)
 
     def _calibrations(self, fresh: bool) -> SeriesCalibrations:

@@ -8,14 +8,14 @@ import numpy as np
 from confluent_kafka import Message
 
 from stream_calib.broker.cluster import Offsets, TopicPartition
-from stream_calib.events import MembershipChanges, SegmentScores
 from stream_calib.segments.emitting import Outbox
 from stream_calib.segments.plan import Catalog, Plan
 from stream_calib.store.updates import FIRST_SCORED, Updates
 from stream_calib.topics.rank_summaries import RankSummaryTopic
 from stream_calib.topics.shuffle import read_shuffle_batch
-from stream_calib.topics.transactions import KeyedRecords, Writes
+from stream_calib.topics.transactions import Writes
 from stream_calib.worker.join.opt_out_lag import OptOutLag
+from stream_calib.worker.join.outputs import JoinOutputs
 from stream_calib.worker.join.restoring import Restorer
 from stream_calib.worker.join.task import Task
 from stream_calib.worker.monitoring.stats import PartitionStats
@@ -45,8 +45,7 @@ class JoinStage:
         self._changelog_bases: Offsets = {}
         self._catalog = Catalog()
         self._plan = Plan(context.versions.current, self._catalog, context.settings.join.retention)
-        self._segments = context.writer("segments")
-        self._membership = context.writer("membership")
+        self._outputs = JoinOutputs(context)
         self._restorer = Restorer(context.cluster, context.layout.changelog)
         self._rank_topic: RankSummaryTopic | None = None
         self._opened_at: dict[int, int] = {}
@@ -91,7 +90,9 @@ class JoinStage:
         self._rank_topic = rank_topic = self._rank_topic or self._context.open_rank_topic()
         rank_topic.read()
         plan, now = self._current_plan(), self._context.clock()
-        outbox = Outbox(wants_membership=self._membership is not None)
+        outbox = self._outputs.new_outbox()
+        if rank_topic.is_caught_up:
+            self._context.stats.segment_totals = plan.version, rank_topic.first_totals()
         self._in_doubt = True
         self._hold_entries(now)
         for task in self._tasks.values():
@@ -111,7 +112,9 @@ class JoinStage:
             if records := task.records():
                 writes.records += records
                 written.add(self._tp(number))
-        self._encode(outbox, writes)
+        if written and (plan.has_control or outbox.control):
+            self._outputs.open_control(writes)
+        self._written = self._outputs.encode(outbox, writes)
         return used, written
 
     def purgeable(self) -> Offsets:
@@ -130,6 +133,7 @@ class JoinStage:
     def undo(self) -> None:
         for task in self._tasks.values() if self._in_doubt else ():
             task.undo()
+        self._outputs.undo()
         self._in_doubt, self._written = False, Counter()
 
     def close(self) -> None:
@@ -217,28 +221,3 @@ class JoinStage:
             if budget > 0 and task.has_work(now):
                 budget -= task.maintain(now, budget, outbox)
                 self._tasks[number] = self._tasks.pop(number)  # To the back of the queue.
-
-    def _encode(self, outbox: Outbox, writes: Writes) -> None:
-        if self._segments and outbox.records:
-            topic, writer = self._segments
-            records = SegmentScores.concat(outbox.records)
-            kept = records.probability >= 0
-            values: list[bytes | None]
-            if kept.all():
-                values = list(writer.encode(records))
-            else:
-                column = np.full(len(records), None)
-                column[kept] = np.array(writer.encode(records.take(kept)), dtype=object)
-                values = column.tolist()
-            writes.keyed.append(KeyedRecords(topic, values, _keys(records)))
-            self._written["segments"] += len(records)
-        if self._membership and outbox.membership:
-            topic, writer = self._membership
-            changes = MembershipChanges.concat(outbox.membership)
-            writes.keyed.append(KeyedRecords(topic, writer.encode(changes), _keys(changes)))
-            self._written["membership"] += len(changes)
-
-
-def _keys(events: SegmentScores | MembershipChanges) -> list[bytes]:
-    keys: list[bytes] = (events.segment + b"/" + events.customer_id).tolist()
-    return keys

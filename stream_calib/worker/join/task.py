@@ -3,16 +3,19 @@
 from collections.abc import Set
 from threading import Event
 
+from stream_calib.events import NEVER
 from stream_calib.segments.cuts import window_of
 from stream_calib.segments.emitting import Outbox
+from stream_calib.segments.fingerprints import fingerprint
 from stream_calib.segments.healing import Phase
 from stream_calib.segments.metadata import PartitionMetadata
 from stream_calib.segments.partition import Partition
-from stream_calib.segments.plan import Plan, fingerprint
+from stream_calib.segments.plan import Plan
 from stream_calib.segments.state import State
 from stream_calib.topics.changelog import Changelog
 from stream_calib.topics.rank_summaries import PartitionStatus, PublishedSummary, rank_record
 from stream_calib.topics.transactions import ProducerRecord
+from stream_calib.worker.join.posting import TotalsPoster
 from stream_calib.worker.monitoring.stats import PartitionStats
 from stream_calib.worker.runtime.context import Context
 
@@ -42,6 +45,7 @@ class Task:
         self._status: PartitionStatus | None = None
         self._fingerprinted: PartitionMetadata | None = None
         self._cuts = ""
+        self._totals = TotalsPoster(context, self.number)
 
     @property
     def is_sweeping(self) -> bool:
@@ -94,7 +98,9 @@ class Task:
     def records(self) -> list[ProducerRecord]:
         """All that this transaction must hold for the partition, but for its events."""
         partition, state, log = self.partition, self.partition.state, self.changelog
-        self._records += log.changes(state, self._context.clock())
+        self._records += (changes := list(log.changes(state, self._context.clock())))
+        self._records += self._totals.records(partition, bool(changes), self._flush.is_set())
+        totals_due = self._totals.due_at
         if state.metadata is not self._fingerprinted:
             self._fingerprinted, self._cuts = state.metadata, fingerprint(state.metadata.cuts)
         log_is_done = not log.needs_rewrite(state)
@@ -103,10 +109,11 @@ class Task:
         status = PartitionStatus(
             plan,
             self._cuts,
-            settled,
-            partition.next_expiry,
+            settled and totals_due == NEVER,
+            state.next_expiry,
             healed,
             reads_windows=True,
+            totals_due=totals_due,
             holds_erased=log.holds_erased(state),
         )
         if status != self._status:
@@ -138,6 +145,7 @@ class Task:
         self.partition.undo()
         self.changelog.undo()
         self._records, self._published, self._status = [], set(), None
+        self._totals = TotalsPoster(self._context, self.number)
 
     def _publish(self, value: PartitionStatus | PublishedSummary | None, segment: str = "") -> None:
         topic = self._context.layout.rank_summaries

@@ -1,4 +1,4 @@
-"""A worker's statistics for Prometheus. No label holds a customer, a target or a segment."""
+"""A worker's statistics for Prometheus. No label holds a customer or a target."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,9 +8,10 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from stream_calib.events import Reason
+from stream_calib.segments.totals import summed
 from stream_calib.settings import Settings
 from stream_calib.worker.monitoring.health import unhealthy
-from stream_calib.worker.monitoring.stats import WorkerStats
+from stream_calib.worker.monitoring.stats import MAX_SEGMENT_LABELS, WorkerStats
 
 
 class StatsCollector(Collector):
@@ -21,6 +22,7 @@ class StatsCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._flow()
         yield from self._models()
+        yield from self._segments()
         yield from self._state()
 
     def _flow(self) -> Iterator[Metric]:
@@ -58,6 +60,20 @@ class StatsCollector(Collector):
         ):
             values = {each[:2]: getattr(each, figure) for each in models}
             yield _metric(name, text, "model model_version", values)
+
+    def _segments(self) -> Iterator[Metric]:
+        version, parts = self._stats.segment_totals
+        names = sorted(version.segments_by_name)[: MAX_SEGMENT_LABELS if parts else 0]
+        totals = summed(parts, dict.fromkeys(names, ""))
+        for name, text, column in (
+            ("members", "Members, without the control group.", totals.members),
+            ("control_members", "Members who are withheld.", totals.control),
+            ("expected_conversions", "Sum of the members' probabilities.", totals.conversions),
+        ):
+            values = dict(zip(names, column.tolist(), strict=True))
+            yield _metric(f"segment_{name}", f"{text} Of all workers.", "segment", values)
+        left_out = {(): max(0, len(version.segments) - MAX_SEGMENT_LABELS)}
+        yield _metric("segments_without_metrics", "Segments past the cap on labels.", "", left_out)
 
     def _state(self) -> Iterator[Metric]:
         by_partition = self._stats.partitions.copy()

@@ -12,6 +12,7 @@ from stream_calib.broker.cluster import Offsets, TopicPartition
 from stream_calib.columns import Floats, Ints
 from stream_calib.registry.versions import Version
 from stream_calib.segments.series import Series
+from stream_calib.segments.totals import Totals
 from stream_calib.store.index import TextIndex
 from stream_calib.store.updates import FIRST_SCORED
 from stream_calib.times import Clock
@@ -21,6 +22,7 @@ _LOG_PAUSE = 10_000
 """Each kind of problem is logged at most this often, in milliseconds."""
 FLOOD_WINDOW_SECONDS = 60
 MAX_MODEL_LABELS = 200
+MAX_SEGMENT_LABELS = 200
 
 
 class Problem(NamedTuple):
@@ -128,6 +130,8 @@ class WorkerStats:
         self.scores = ScoreTotals()
         self.event_age_seconds: float | None = None
         self.partitions: dict[int, PartitionStats] = {}
+        self.segment_totals: tuple[Version, list[Totals]] = Version(0), []
+        """Those of the whole installation, by partition."""
         self.lag: Offsets = {}
         self.behind_on_opt_outs: list[int] = []
         """The join partitions in which nobody may enter a segment."""

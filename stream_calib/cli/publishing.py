@@ -1,0 +1,198 @@
+"""What every command that changes the registry does around the change: preview, check, report."""
+
+import getpass
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from math import inf
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from stream_calib.cli.printing import note, print_table
+from stream_calib.cli.registry_access import open_for_command
+from stream_calib.errors import CheckFailed, StreamCalibError, UsageError
+from stream_calib.files.options import DEFAULT_OPTIONS, ReadOptions
+from stream_calib.times import wall_clock
+
+if TYPE_CHECKING:
+    from stream_calib.batch.previewing import Preview
+    from stream_calib.registry.log import Change, Registry
+    from stream_calib.settings import Settings
+
+Message = Annotated[str, typer.Option("-m", "--message", help="Why, for the log.")]
+Author = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Who, for the log; by default, your login.")
+]
+MaxChange = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SHARE",
+        min=0,
+        help="Store nothing, and exit with 3, if a segment changes by more than this share.",
+    ),
+]
+ScoresFile = Annotated[
+    Path | None,
+    typer.Option("--scores", metavar="FILE", help="Preview on these scores, not the held ones."),
+]
+_SHOWN_SEGMENTS = 100
+_NUMBERS = ("before", "after", "entering", "leaving", "change", "expected conversions")
+
+
+@dataclass
+class Publisher:
+    config: Path
+    location: str | None
+    message: str = ""
+    author: str | None = None
+    expect_version: int | None = None
+    dry_run: bool = False
+    max_change: float | None = None
+    scores: Path | None = None
+    options: ReadOptions = DEFAULT_OPTIONS
+    as_json: bool = False
+
+    def run(self, edit: "Callable[..., Change]") -> None:
+        """`edit` takes the registry, and the keywords that all of its changes share."""
+        with open_for_command(self.config, self.location) as registry:
+            settings = self._settings_of(registry)
+            if self.max_change is None and settings:
+                self.max_change = settings.registry.max_change
+            seen: list[Any] = []
+
+            def review(change: "Change") -> None:
+                seen[:] = change, (found := self._preview(change, settings))
+                if found and self.max_change is not None:
+                    found.refuse_beyond(self.max_change)
+
+            keys = ("message", "expect_version", "dry_run")
+            shared = {key: getattr(self, key) for key in keys} | {"review": review}
+            try:
+                change = edit(registry, author=self.author or _login(), **shared)
+            except CheckFailed:
+                self._report(seen[0], seen[1], registry.location, "refused")
+                raise
+            outcome = "dry_run" if self.dry_run else "published"
+            outcome = "unchanged" if change.after is change.before else outcome
+            self._report(change, seen[1] if seen else None, registry.location, outcome)
+
+    def _settings_of(self, registry: "Registry") -> "Settings | None":
+        """Those of the installation that follows this registry. A folder works without any."""
+        from stream_calib.settings import KAFKA_SCHEME, optional_settings
+
+        try:
+            settings = optional_settings(self.config)
+        except UsageError as error:
+            note(f"No preview: {error}")
+            return None
+        if settings is None or self.location in (None, settings.registry_location):
+            return settings
+        is_folder = not registry.location.startswith(KAFKA_SCHEME)
+        is_same = (
+            is_folder
+            and Path(registry.location).resolve() == Path(settings.registry_location).resolve()
+        )
+        return settings if is_same else None
+
+    def _preview(self, change: "Change", settings: "Settings | None") -> "Preview | None":
+        is_needed = self.max_change not in (None, inf)
+        if not (settings or self.scores):
+            if is_needed:
+                raise UsageError(
+                    "--max-change needs scores to try the change on. Give --scores FILE, or the "
+                    "settings of the installation that follows this registry."
+                )
+            return None
+        from stream_calib.operations.previewing import preview_on_file, preview_on_state
+
+        if self.scores:
+            return preview_on_file(change, self.scores, self.options, settings, wall_clock(), note)
+        assert settings
+        try:
+            return preview_on_state(change, settings, wall_clock(), is_needed or self.dry_run)
+        except StreamCalibError as error:
+            if is_needed:
+                raise StreamCalibError(
+                    f"The change cannot be checked, so nothing was stored. {error}"
+                ) from None
+            note(f"No preview: {error}")
+            return None
+
+    def _report(
+        self, change: "Change", found: "Preview | None", location: str, outcome: str
+    ) -> None:
+        from stream_calib.cli.registry_changes import print_change, print_outcome
+
+        warnings = [*_retirement(change, found), *change.warnings] if outcome != "unchanged" else []
+        if self.as_json:
+            print(json.dumps(_as_json(change, found, outcome, warnings), indent=2))
+        elif outcome != "unchanged":
+            print_change(change)
+            if found and found.segments:
+                _print_preview(found, self.scores)
+        for warning in warnings[:10]:
+            note(f"Warning: {warning}")
+        if len(warnings) > 10:
+            note(f"There are {len(warnings) - 10:,} more warnings, which --json lists.")
+        if not (self.as_json or outcome == "refused"):
+            print_outcome(change, location, dry_run=self.dry_run)
+
+
+def _login() -> str:
+    with suppress(OSError, KeyError):  # A container's user may have no name.
+        return getpass.getuser()
+    return ""
+
+
+def _retirement(change: "Change", found: "Preview | None") -> list[str]:
+    if not change.retired:
+        return []
+    first, more = change.retired[0].label, len(change.retired) - 1
+    count = "all their"
+    if found:
+        count = f"{'about ' * (found.sampled_share < 1)}{found.retired_scores:,}"
+    return [
+        f"Retiring {first}{f' and {more:,} more' * bool(more)} drops {count} held scores for good. "
+        'No rollback brings them back. To keep them unused, say status = "shadow".'
+    ]
+
+
+def _as_json(
+    change: "Change", found: "Preview | None", outcome: str, warnings: list[str]
+) -> dict[str, Any]:
+    from stream_calib.registry.differences import calibration_differences, segment_differences
+
+    versions = change.before, change.after
+    entries: list[Any] = [*calibration_differences(*versions), *segment_differences(*versions)]
+    return {
+        "outcome": outcome,
+        "version": change.after.number if outcome == "published" else change.before.number,
+        "entries": [{"change": each.kind, "entry": each.entry.to_dict()} for each in entries],
+        "has_preview": found is not None,
+        "sampled_share": found and found.sampled_share,
+        "retired_scores": found and found.retired_scores,
+        "segments": [asdict(each) for each in found.segments] if found else [],
+        "warnings": warnings,
+    }
+
+
+def _print_preview(found: "Preview", scores: Path | None) -> None:
+    rows = (
+        (
+            each.segment,
+            *(f"{n:,}" for n in (each.before, each.after, each.entering, each.leaving)),
+            "new" if each.is_new else f"{each.change:.1%}",
+            f"{each.expected_conversions_before:,.1f} → {each.expected_conversions_after:,.1f}",
+        )
+        for each in found.segments[:_SHOWN_SEGMENTS]
+    )
+    title = f"What the segments become, on {scores or 'the held scores'}"
+    if found.sampled_share < 1:
+        title += f" (estimated from a sample of {100 * found.sampled_share:.2g}% of the customers)"
+    print_table(("segment", *_NUMBERS), rows, title=title, right=_NUMBERS)
+    if (hidden := len(found.segments) - _SHOWN_SEGMENTS) > 0:
+        print(f"… and {hidden:,} more, which --json lists.")
+    print()

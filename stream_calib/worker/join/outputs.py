@@ -1,0 +1,72 @@
+"""Turns a transaction's segment records and changes of membership into Kafka records."""
+
+from collections import Counter
+
+import numpy as np
+
+from stream_calib.broker.topics import ensure_topics
+from stream_calib.errors import StreamCalibError, Unavailable
+from stream_calib.events import MembershipChanges, SegmentScores
+from stream_calib.segments.emitting import Outbox
+from stream_calib.topics.marks import control_mark
+from stream_calib.topics.transactions import KeyedRecords, Writes
+from stream_calib.worker.runtime.context import Context
+
+
+class JoinOutputs:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._segments = context.writer("segments")
+        self._changes = {kind: context.writer(kind) for kind in ("membership", "control")}
+        self._is_control_open = False
+
+    def new_outbox(self) -> Outbox:
+        membership, control = self._changes.values()
+        return Outbox(membership=[] if membership else None, control=[] if control else None)
+
+    def open_control(self, writes: Writes) -> None:
+        """Its topic is made on first need, so that no other installation needs a right on it.
+
+        A publish must not stop the workers, so they wait for a topic that they may not make.
+        """
+        if self._is_control_open:
+            return
+        try:
+            ensure_topics(self._context.cluster, self._context.layout.control)
+        except StreamCalibError as error:
+            raise Unavailable(
+                f"A segment has a control group, which needs a topic. {error}"
+            ) from None
+        writes.records.append(control_mark(self._context.layout))
+        self._is_control_open = True
+
+    def undo(self) -> None:
+        self._is_control_open = False
+
+    def encode(self, outbox: Outbox, writes: Writes) -> Counter[str]:
+        """Return how many records each output gets."""
+        counts: Counter[str] = Counter()
+        if self._segments and outbox.records:
+            topic, writer = self._segments
+            records = SegmentScores.concat(outbox.records)
+            kept = records.probability >= 0
+            values: list[bytes | None]
+            if kept.all():
+                values = list(writer.encode(records))
+            else:
+                column = np.full(len(records), None)
+                column[kept] = np.array(writer.encode(records.take(kept)), dtype=object)
+                values = column.tolist()
+            writes.keyed.append(KeyedRecords(topic, values, _keys(records)))
+            counts["segments"] = len(records)
+        for kind, output in self._changes.items():
+            if output and (parts := getattr(outbox, kind)):
+                (topic, writer), changes = output, MembershipChanges.concat(parts)
+                writes.keyed.append(KeyedRecords(topic, writer.encode(changes), _keys(changes)))
+                counts[kind] = len(changes)
+        return counts
+
+
+def _keys(events: SegmentScores | MembershipChanges) -> list[bytes]:
+    keys: list[bytes] = (events.segment + b"/" + events.customer_id).tolist()
+    return keys

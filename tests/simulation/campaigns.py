@@ -1,0 +1,63 @@
+"""What must hold of groups and controls after every commit, and of the totals at the end."""
+
+from collections import Counter, defaultdict
+from contextlib import closing
+from itertools import groupby
+
+from stream_calib.segments.control import name_hash
+from tests.simulation.world import as_record
+from tests.support.oracle import is_withheld
+from tests.support.promises import ROUNDING, fold
+
+
+def commit_faults(world, oracles):
+    """Each record is judged by the version that it names, as older ones stand until they heal."""
+    faults, offers = Counter(), defaultdict(dict)
+    topics = [world.settings.output_topic(kind) for kind in ("segments", "control")]
+    written = sorted(
+        (
+            (owner.number, message)
+            for topic in topics
+            for message, owner in world.kafka.committed(topic)
+        ),
+        key=lambda each: each[0],
+    )
+    for _, messages in groupby(written, key=lambda each: each[0]):
+        entering = []
+        for _, message in messages:
+            record, is_control = as_record(message), message.topic() == topics[1]
+            customer, place = record["customer_id"], (record["segment"], is_control)
+            if record.get("deleted") or record.get("change") == "left":
+                offers[customer].pop(place, None)
+                continue
+            segments = oracles[record["registry_version"]].segments
+            faults["control shown"] += is_withheld(segments[place[0]], customer) != is_control
+            offers[customer][place] = None
+            entering.append((customer, place, segments))
+        for customer, place, segments in entering:
+            if (group := segments[place[0]].get("group")) and place in offers[customer]:
+                rivals = (name for name, _ in offers[customer] if name != place[0])
+                faults["two offers"] += any(
+                    segments.get(n, {}).get("group") == group for n in rivals
+                )
+    return +faults
+
+
+def totals_faults(world, held, control):
+    sizes, conversions = Counter(), Counter()
+    for (name, _), record in held.items():
+        sizes[name_hash(name), "members"] += record["member"]
+        conversions[name_hash(name)] += record["member"] * record["probability"]
+    for (name, _), change in fold(control).items():
+        sizes[name_hash(name), "control"] += change["change"] == "entered"
+    with closing(world.processes[0].context.open_rank_topic()) as topic:
+        topic.catch_up()
+        for part in topic.first_totals():
+            for at, name in enumerate(part.name.tolist()):
+                sizes.subtract(
+                    {(name, "members"): part.members[at], (name, "control"): part.control[at]}
+                )
+                conversions[name] -= part.conversions[at]
+    return +Counter(
+        wrong=sum(abs(each) > 1000 * ROUNDING for each in [*sizes.values(), *conversions.values()])
+    )

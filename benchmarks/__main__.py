@@ -8,7 +8,18 @@ import traceback
 from contextlib import ExitStack
 from functools import cache
 
-from benchmarks import endurance, formats, healing, latency, offline, page, race, restore, scaling
+from benchmarks import (
+    endurance,
+    formats,
+    groups,
+    healing,
+    latency,
+    offline,
+    page,
+    race,
+    restore,
+    scaling,
+)
 from benchmarks.findings import Size
 from benchmarks.lab import open_lab
 
@@ -17,6 +28,7 @@ ON_A_BROKER = {
     "race": race.measure,
     "formats": formats.measure,
     "registry": scaling.measure_registry,
+    "groups": groups.measure,
     "healing": healing.measure,
     "restore": restore.measure,
     "latency": latency.measure,

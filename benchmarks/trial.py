@@ -43,10 +43,11 @@ class Trial:
         self._worker = None
         shutil.rmtree(self.job.folder / "state", ignore_errors=True)
 
-    def stage(self, backlog: Backlog) -> None:
+    def stage(self, *backlogs: Backlog) -> None:
         """Send in an open transaction, which hides the backlog until `release`."""
         self._producer.begin_transaction()
-        send(self._producer, self.job, backlog, self._encode)
+        for backlog in backlogs:
+            send(self._producer, self.job, backlog, self._encode)
         self._producer.flush()
 
     def release(self) -> None:

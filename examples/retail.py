@@ -3,14 +3,16 @@
     python examples/retail.py FOLDER --kafka localhost:9092          two workers
     python examples/retail.py FOLDER --kafka localhost:9092 --heal   three, and one is killed
     python examples/retail.py FOLDER --kafka localhost:9092 --fit    two heal to fitted segments
+    python examples/retail.py FOLDER --kafka localhost:9092 --group  one best offer for each
 
-FOLDER holds scores.csv.gz, holdout.csv.gz, outcomes.csv.gz, priors.csv and segments.csv, made from
-the public Complete Journey data by 84.51°.
+FOLDER holds scores.csv.gz, holdout.csv.gz, outcomes.csv.gz, revenue.csv.gz, priors.csv and
+segments.csv, made from the public Complete Journey data by 84.51°.
 With --heal the segments are ranked, and the first priors wrong.
 """
 
 import argparse
 import csv
+import gzip
 import json
 import math
 import os
@@ -21,6 +23,7 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import ExitStack, chdir, suppress
+from itertools import groupby
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 from uuid import uuid4
@@ -37,11 +40,11 @@ def stream_calib(*arguments):
 
 
 def table(path):
-    with open(path, newline="") as file:
+    with (gzip.open if Path(path).suffix == ".gz" else open)(path, "rt", newline="") as file:
         return list(csv.DictReader(file))
 
 
-def write_files(data, servers, ranked):
+def write_files(data, servers, ranked, grouped):
     name = f"retail-{uuid4().hex[:8]}"
     settings = {"name": name, "kafka": {"bootstrap_servers": servers}}
     settings["sources"] = [{"topic": f"{name}.scores"}]
@@ -55,6 +58,7 @@ def write_files(data, servers, ranked):
             ],
         }
         | ({"top_share": 0.1} if ranked else {})
+        | ({"group": "offer"} if grouped else {})
         for row in table(data / "segments.csv")
     ]
     Path("segments.toml").write_text(tomli_w.dumps({"segments": segments}))
@@ -140,16 +144,37 @@ def print_log_losses(data):
         print(f"Log-loss of {model}: {sum(each) / len(each):.6f}")
 
 
+def print_best_offers(data):
+    """Each snapshot is applied by itself, and its members earn what they went on to spend."""
+    scores, revenue = (table(data / f"{name}.csv.gz") for name in ("scores", "revenue"))
+    spent = {
+        (r["segment"], r["customer_id"], r["event_time"]): float(r["revenue"]) for r in revenue
+    }
+    earned = 0
+    for _, snapshot in groupby(scores, lambda row: row["event_time"]):
+        with open("snapshot.csv", "w", newline="") as file:
+            writer = csv.DictWriter(file, scores[0])
+            writer.writeheader()
+            writer.writerows(snapshot)
+        stream_calib("apply", "snapshot.csv", "--out", "snapshot")
+        members = table("snapshot/segments.csv")
+        earned += sum(
+            spent.get((r["segment"], r["customer_id"], r["event_time"]), 0) for r in members
+        )
+    print(f"The members of each snapshot earn ${earned:,.2f} in all.")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
     parser.add_argument("--kafka", default="localhost:9092")
     parser.add_argument("--heal", action="store_true")
     parser.add_argument("--fit", action="store_true")
+    parser.add_argument("--group", action="store_true")
     given = parser.parse_args()
     data, priors = given.folder, given.folder / "priors.csv"
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        write_files(data, given.kafka, ranked=given.heal)
+        write_files(data, given.kafka, ranked=given.heal, grouped=given.group)
         stream_calib("registry", "publish", "wrong.csv" if given.heal else priors, "segments.toml")
         stream_calib("send", data / "scores.csv.gz")
         with ExitStack() as stack:
@@ -164,6 +189,8 @@ def main():
         events = stream_calib("tail", "calibrated", "--from-beginning", "--no-follow").count(b"\n")
         print(f"{events:,} calibrated events.")
         compare_with_apply(data)
+        if given.group:
+            print_best_offers(data)
         if not given.heal:
             print_log_losses(data)
 

@@ -1,5 +1,6 @@
 """What a change of the registry would do to each segment that it touches."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,7 +61,7 @@ def touched_segments(change: Change) -> list[str]:
     return sorted({name for name, _ in before.items() ^ after.items() if "/" not in name})
 
 
-def preview(before: Ranker, after: Ranker, names: list[str]) -> Preview:
+def preview(before: Ranker, after: Ranker, names: Iterable[str]) -> Preview:
     """The two rankers hold the same scores, each under its own version."""
     scale, segments = 1 / before.share, []
     for name in names:

@@ -7,11 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from stream_calib.columns import Bools, Columns, Floats, Ints
-from stream_calib.evaluation.cohorts import Cohort
 from stream_calib.events import SegmentScores
 from stream_calib.registry.entries import Segment
 from stream_calib.segments.contests import NO_CLAIM
-from stream_calib.segments.control import is_withheld
+from stream_calib.segments.control import SAMPLE_SALT, in_share, is_withheld
 from stream_calib.segments.cuts import rank_order, wanted_size
 from stream_calib.segments.evaluating import Combined, evaluate
 from stream_calib.segments.plan import Plan
@@ -79,12 +78,14 @@ class Ranker:
         series = item_of(keys).astype(np.min_scalar_type(count))
         if self._kept_share < 1:
             ids = self.store.customers.texts(np.arange(len(self.store.customers)))
-            series *= Cohort(self._kept_share).rows(ids).take(customer_of(keys))
+            series *= in_share(ids, SAMPLE_SALT, self._kept_share).take(customer_of(keys))
         return series.argsort(kind="stable"), np.bincount(series, minlength=count).cumsum()
 
     def _feeding(self, segment: Segment) -> set[int]:
         first = self.plan.inputs.start[self.plan.numbers[segment.name]]
-        return set(self.plan.live_series[:, first : first + len(segment.inputs)].ravel().tolist()) - {0}
+        return set(
+            self.plan.live_series[:, first : first + len(segment.inputs)].ravel().tolist()
+        ) - {0}
 
     def _scored(self, segment: Segment) -> Ints:
         order, ends = self._by_series

@@ -1,5 +1,7 @@
 """Runs the demo, and tells what it found."""
 
+from dataclasses import astuple
+
 from stream_calib.cli.printing import note, print_heading, print_table
 from stream_calib.demo import pipeline
 from stream_calib.demo.findings import Findings, findings
@@ -15,7 +17,7 @@ def run_demo(bootstrap_servers: str | None) -> None:
     _print_shop(shop)
     with pipeline.installation(bootstrap_servers) as settings:
         cluster = f"Kafka at {bootstrap_servers}" if bootstrap_servers else "an embedded cluster"
-        note(f"Sending {_CUSTOMERS * len(shop.models):,} raw scores to {cluster} ...")
+        note(f"Sending {_CUSTOMERS * len(shop.every_model):,} raw scores to {cluster} ...")
         version = pipeline.publish(shop, settings)
         pipeline.send(shop, settings)
         note("Running the worker, and reading what it emits ...")
@@ -26,6 +28,7 @@ def run_demo(bootstrap_servers: str | None) -> None:
     _print_rates(found)
     _print_pair(shop, found)
     _print_segment(found, formula(version.segments_by_name[pipeline.FITTED]))
+    _print_offers(found)
     if bootstrap_servers:
         print(f"\nThe demo's topics, named {settings.name}.*, are yours to inspect and delete.")
     print("\nTo try your own scores: stream-calib init my-project")
@@ -90,4 +93,17 @@ def _print_segment(found: Findings, fitted: str) -> None:
         f"Customers who converted   {found.converted:>6,}\n\n"
         "Those who stay loyal also tend to buy, and a product takes the two to be independent.\n"
         f"The segment was fitted to last month's outcomes, and learnt this instead:\n{fitted}"
+    )
+
+
+def _print_offers(found: Findings) -> None:
+    print_heading("4. One best offer: a group of three segments, and one place in the mail")
+    headings = ["offer", "chosen by raw scores", "who buy", "chosen by calibrated", "who buy"]
+    rows = ([each.name, *(f"{n:,}" for n in astuple(each)[1:])] for each in found.offers)
+    print_table(headings, rows, right=headings[1:])
+    by_raw, bought = (sum(getattr(o, n) for o in found.offers) for n in ("bought_by_raw", "bought"))
+    print(
+        "\nRaw scores make a rare purchase look as likely as a common one.\n"
+        f"The best offer meets {bought:,} purchases, and by raw scores {by_raw:,}: "
+        f"{bought / by_raw - 1:+.0%}."
     )

@@ -106,13 +106,21 @@ class Publisher:
                     "settings of the installation that follows this registry."
                 )
             return None
-        from stream_calib.operations.previewing import preview_on_file, preview_on_state
+        from stream_calib.operations.previewing import (
+            QUICK,
+            THOROUGH,
+            preview_on_file,
+            preview_on_state,
+        )
 
         if self.scores:
             return preview_on_file(change, self.scores, self.options, settings, wall_clock(), note)
         assert settings
+        budget = THOROUGH if is_needed or self.dry_run or self.as_json else QUICK
+        if not is_needed:  # A dry run needs no broker either.
+            budget = budget._replace(connect_seconds=QUICK.connect_seconds)
         try:
-            return preview_on_state(change, settings, wall_clock(), is_needed or self.dry_run)
+            return preview_on_state(change, settings, wall_clock(), budget)
         except StreamCalibError as error:
             if is_needed:
                 raise StreamCalibError(

@@ -35,6 +35,17 @@ class Ranked:
 
 
 @dataclass(frozen=True)
+class Offer:
+    """How many customers get it, and how many of them buy, either way."""
+
+    name: str
+    chosen_by_raw: int
+    bought_by_raw: int
+    chosen: int
+    bought: int
+
+
+@dataclass(frozen=True)
 class Findings:
     rates: list[Rate]
     pair_by_raw: list[Ranked]
@@ -51,6 +62,7 @@ class Findings:
     margin: float
     """Chance alone keeps the conversions this near to `expected`, 19 times in 20."""
     converted: int
+    offers: list[Offer]
 
 
 def findings(shop: Shop, calibrated: CalibratedScores, records: SegmentScores) -> Findings:
@@ -89,7 +101,18 @@ def findings(shop: Shop, calibrated: CalibratedScores, records: SegmentScores) -
         expected=members.probability.sum(),
         margin=1.96 * math.sqrt(members.probability @ (1 - members.probability)),
         converted=int(converts[fitted.member].sum()),
+        offers=_offers(shop, records),
     )
+
+
+def _offers(shop: Shop, records: SegmentScores) -> list[Offer]:
+    best_raw, offers = np.argmax([each.today.scores for each in shop.offers], axis=0), []
+    for number, model in enumerate(shop.offers):
+        own = _newest(records, model.target)
+        chosen = best_raw == number, np.isin(shop.customers, own.customer_id[own.member])
+        counts = (int(n.sum()) for each in chosen for n in (each, each & model.today.outcomes))
+        offers.append(Offer(model.target, *counts))
+    return offers
 
 
 def _newest(records: SegmentScores, segment: str) -> SegmentScores:

@@ -18,7 +18,7 @@ from stream_calib.evaluation.scores import LabelledScores
 from stream_calib.evaluation.segment_fits import SegmentProposal, propose_segments
 from stream_calib.events import Scores
 from stream_calib.operations.sending import Sender
-from stream_calib.registry.entries import Calibration, Segment
+from stream_calib.registry.entries import Calibration, Segment, SegmentInput
 from stream_calib.registry.versions import Version
 from stream_calib.settings import Settings
 from stream_calib.times import wall_clock
@@ -47,16 +47,17 @@ def installation(bootstrap_servers: str | None) -> Iterator[Settings]:
 
 
 def publish(shop: Shop, settings: Settings) -> Version:
-    """The priors, and one segment twice: as a plain product, and fitted to last month."""
+    """The priors; one segment as a plain product and fitted to last month; a group of offers."""
     priors = [
         {
             "model": model.name,
             "model_version": _MODEL_VERSION,
+            "target": model.target,
             "method": "prior",
             "original_rate": model.original_rate,
             "sampled_rate": model.sampled_rate,
         }
-        for model in shop.models
+        for model in shop.every_model
     ]
     inputs = [{"model": model.name, "target": model.target} for model in shop.models]
     rules = {"inputs": inputs, "top_share": TOP_SHARE, "emit": "all"}
@@ -64,13 +65,17 @@ def publish(shop: Shop, settings: Settings) -> Version:
     version = Version(0, tuple(map(Calibration.from_dict, priors)))
     (fitted,) = propose_segments(_last_month(shop), version, [to_fit], None, representative=False)
     assert isinstance(fitted, SegmentProposal)
+    offers = [
+        Segment(each.target, (SegmentInput(each.name, each.target),), group="mail")
+        for each in shop.offers
+    ]
     with open_registry(settings.registry_location, settings.kafka) as registry:
-        return registry.publish(version.calibrations, [product, fitted.entry]).after
+        return registry.publish(version.calibrations, [product, fitted.entry, *offers]).after
 
 
 def send(shop: Shop, settings: Settings) -> None:
     with Sender(settings) as sender:
-        for model in shop.models:
+        for model in shop.every_model:
             sender.send(_scores(model, model.today))
 
 

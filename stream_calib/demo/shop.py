@@ -17,6 +17,11 @@ _TRUE_LOG_ODDS = {
     ("loyalty", "acme"): (-1.9, 1.3, 0.3, -0.6, 0.0, 0.0),
     ("purchase", "shampoo"): (-3.6, 0.0, 0.3, 0.2, 1.0, 0.7),
 }
+_OFFERS = {
+    # Further categories, of which the shop's weekly mail has room for one.
+    ("offer", "coffee"): (-1.8, 0.0, 0.9, 0.3, 0.0, 0.0),
+    ("offer", "razors"): (-4.4, 0.6, 0.0, 0.0, 1.3, 0.0),
+}
 
 
 class Month(NamedTuple):
@@ -44,6 +49,13 @@ class Shop:
     customers: Texts
     """Sorted."""
     models: list[Model]
+    """The segment's inputs."""
+    offers: list[Model]
+    """Those that compete for the mail."""
+
+    @property
+    def every_model(self) -> list[Model]:
+        return list({each.target: each for each in self.models + self.offers}.values())
 
 
 def made_up_shop(customers: int) -> Shop:
@@ -55,7 +67,7 @@ def made_up_shop(customers: int) -> Shop:
     # A big shopping trip makes both events likelier, and no model can foresee one.
     trips = [random.standard_normal(count) for count in counts]
     models = []
-    for (name, target), truth in _TRUE_LOG_ODDS.items():
+    for (name, target), truth in (_TRUE_LOG_ODDS | _OFFERS).items():
         labels, *outcomes = (
             _luck(trip, random) < sigmoid(habits @ truth)
             for habits, trip in zip(everyone, trips, strict=True)
@@ -65,7 +77,7 @@ def made_up_shop(customers: int) -> Shop:
         rates = float(labels.mean()), float(labels[kept].mean())
         months = map(Month, (sigmoid(last_month @ weights), sigmoid(today @ weights)), outcomes)
         models.append(Model(name, target, *rates, int(kept.sum()), *months))
-    return Shop(customer_ids(customers), models)
+    return Shop(customer_ids(customers), models[:2], models[1:])
 
 
 def customer_ids(count: int) -> Texts:

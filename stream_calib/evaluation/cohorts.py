@@ -7,10 +7,7 @@ import numpy as np
 from stream_calib.columns import Bools, Texts
 from stream_calib.errors import UsageError
 from stream_calib.registry.entries import Segment
-from stream_calib.segments.control import in_share, is_withheld
-
-_SAMPLE_SALT = np.uint64(0x73616D706C65)
-"""Keeps a sample apart from the partitions and the ties of a ranking, which use the plain hash."""
+from stream_calib.segments.control import SAMPLE_SALT, in_share, is_withheld
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Cohort:
             return np.ones(len(customer_id), dtype=np.bool_)
         if (customer_id == b"").any():
             raise UsageError(f"To take {self}, every row needs a customer_id.")
-        sampled = in_share(customer_id, _SAMPLE_SALT, self.share)
+        sampled = in_share(customer_id, SAMPLE_SALT, self.share)
         return sampled & is_withheld(self.control_of, customer_id) if self.control_of else sampled
 
     def __str__(self) -> str:

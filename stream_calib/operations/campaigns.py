@@ -52,9 +52,7 @@ def first_entries(
     entries = FirstEntries(changes.customer_id, changes.changed_at, is_control).take(counted)
     if len(earlier := changes.take(changes.registry_version < first)):
         began = int(changes.changed_at[during].min())
-        note(
-            f"This control group began at {format_time(began)}. Earlier members count from then."
-        )
+        note(f"This control group began at {format_time(began)}. Earlier members count from then.")
         entries = FirstEntries.concat([_already_in(earlier, segment, began), entries])
     entries = entries.take(entries.entered_at.argsort(kind="stable"))
     return segment, entries.take(np.unique(entries.customer_id, return_index=True)[1])

@@ -18,7 +18,7 @@ from stream_calib.segments.cuts import rank_order
 from stream_calib.segments.plan import Catalog, Plan
 from stream_calib.settings import Settings
 from stream_calib.store.hashing import hash_texts
-from stream_calib.times import format_time
+from stream_calib.times import format_time, wall_clock
 from stream_calib.topics.layout import TopicLayout
 from stream_calib.topics.rank_summaries import RankSummaryTopic
 
@@ -73,7 +73,8 @@ def read_changes(
         events: MembershipChanges = reader.columns(_of_segment(messages, name))
         parts.append(events.take((events.changed_at >= since) & (events.changed_at < until)))
     if NEVER in oldest.values():
-        oldest |= _emptied(cluster, topic, [tp for tp, at in oldest.items() if at == NEVER])
+        horizon = _aged_out_before(cluster, TopicLayout(settings), topic)
+        oldest = {tp: horizon if at == NEVER else at for tp, at in oldest.items()}
     return MembershipChanges.concat(parts), max(oldest.values(), default=0)
 
 
@@ -98,14 +99,15 @@ def export_warnings(settings: Settings, version: Version) -> Iterator[str]:
             yield f"The workers have not finished healing to registry version {version.number}."
 
 
-def _emptied(
-    cluster: Cluster, topic: str, partitions: list[TopicPartition]
-) -> dict[TopicPartition, int]:
-    """A quiet partition loses every record to age alone, and so none that is younger."""
+def _aged_out_before(cluster: Cluster, layout: TopicLayout, topic: str) -> int:
+    """A quiet partition loses every record to age, and so none that is younger than this.
+
+    If the installation is itself younger, somebody has deleted them, and nothing is known.
+    """
     retention = int(cluster.topic_config(topic)["retention.ms"])
-    return dict.fromkeys(
-        partitions, NEVER if retention < 0 else int(time.time() * 1000) - retention
-    )
+    marks = (each for batch in read_topic(cluster, layout.marks) for each in batch)
+    started = min((each.timestamp()[1] for each in marks), default=NEVER)
+    return horizon if retention >= 0 and (horizon := wall_clock() - retention) > started else NEVER
 
 
 def _of_segment(messages: list[Message], name: str) -> list[Message]:

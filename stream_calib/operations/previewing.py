@@ -1,16 +1,17 @@
 """Previews a change of the registry on the scores that the workers hold, or on a file of scores."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import inf
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from stream_calib.batch.job import Job
 from stream_calib.batch.previewing import Preview, preview, touched_segments
 from stream_calib.batch.ranking import Ranker
-from stream_calib.broker.cluster import Cluster
+from stream_calib.broker.cluster import Cluster, TopicPartition
 from stream_calib.broker.log_reader import OutOfTime
 from stream_calib.errors import StreamCalibError, Unavailable
 from stream_calib.files.options import ReadOptions
@@ -22,10 +23,19 @@ from stream_calib.segments.state import State
 from stream_calib.settings import Settings
 from stream_calib.topics.layout import TopicLayout
 
-_CONNECT_SECONDS = 0.5
-PATIENCE_SECONDS = 3.0
-"""For reading the held scores. What has not been read by then is left out of the sample."""
-MAX_EVALUATIONS = 3_000_000
+
+class Budget(NamedTuple):
+    """What has not been read in time, or is too much to rank, is left out of the sample."""
+
+    connect_seconds: float
+    read_seconds: float
+    evaluations: int
+    total_seconds: float
+    """After this, there is no preview."""
+
+
+QUICK = Budget(0.5, 2.5, 2_000_000, 4)
+THOROUGH = Budget(10, 20, 50_000_000, inf)
 
 
 def preview_on_file(
@@ -54,46 +64,54 @@ def preview_on_file(
 
 
 def preview_on_state(
-    change: Change, settings: Settings, now: int, must_succeed: bool
+    change: Change, settings: Settings, now: int, budget: Budget
 ) -> Preview | None:
-    """None where no score is held. Raise Unavailable where none could be read in time."""
+    """None where no score is held. Raise Unavailable where the budget allows none."""
     names, catalog = touched_segments(change), Catalog()
     if not (names or change.retired):
         return Preview([], 1, 0)
-    state, held_share = _sample_of_state(settings, catalog, must_succeed)
-    if not state.store.scores.filled:
-        return None
-    plans = [Plan(each, catalog, settings.join.retention) for each in (change.before, change.after)]
-    plans[0].sync()  # The second may have added names.
-    whole = [Ranker(plan, state.store, now) for plan in plans]
-    work = max(each.evaluations(names) for each in whole)
-    kept_share = min(1, MAX_EVALUATIONS / max(work, 1))
-    before, after = (Ranker(plan, state.store, now, held_share, kept_share) for plan in plans)
-    return preview(before, after, names)
+    cluster, deadline = Cluster(settings.kafka), time.monotonic() + budget.total_seconds
+    cluster.connect(budget.connect_seconds)
+    partitions = cluster.partitions(TopicLayout(settings).changelog)
+    try:
+        state, held_share = _sample(cluster, partitions, catalog, budget)
+        if not state.store.scores.filled:
+            return None
+        versions = change.before, change.after
+        plans = [Plan(each, catalog, settings.join.retention) for each in versions]
+        plans[0].sync()  # The second may have added names.
+        work = max(Ranker(plan, state.store, now).evaluations(names) for plan in plans)
+        kept_share = min(1, budget.evaluations / max(work, 1))
+        before, after = (Ranker(plan, state.store, now, held_share, kept_share) for plan in plans)
+        return preview(before, after, _until(deadline, names))
+    except OutOfTime:
+        raise Unavailable(
+            "It would take too long. To wait for it, give --dry-run or --max-change."
+        ) from None
 
 
-def _sample_of_state(
-    settings: Settings, catalog: Catalog, must_succeed: bool
+def _sample(
+    cluster: Cluster, partitions: list[TopicPartition], catalog: Catalog, budget: Budget
 ) -> tuple[State, float]:
     """The scores of as many partitions as there is time for, and their share of all."""
-    cluster, sample = Cluster(settings.kafka), State(catalog)
-    if must_succeed:
-        cluster.connect()
-    else:
-        cluster.connect(_CONNECT_SECONDS)
-    partitions, count = cluster.partitions(TopicLayout(settings).changelog), 0
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    for tp in partitions:
-        is_needed = must_succeed and not sample.store.scores.filled
+    sample, began = State(catalog), time.monotonic()
+    for count, tp in enumerate(partitions):
+        is_enough = sample.store.scores.filled > 0
+        must_go_on = budget.total_seconds == inf and not is_enough
         try:
-            state = read_state(cluster, tp, catalog, inf if is_needed else deadline)
+            state = read_state(
+                cluster, tp, catalog, inf if must_go_on else began + budget.read_seconds
+            )
         except OutOfTime:
-            if sample.store.scores.filled:
-                break
-            raise Unavailable(
-                f"The held scores take over {PATIENCE_SECONDS:g} s to read. "
-                "To wait for them, give --dry-run or --max-change."
-            ) from None
+            if is_enough:
+                return sample, count / len(partitions)
+            raise
         sample.load([state.dump("scores", np.flatnonzero(state.store.scores.is_filled()))])
-        count += 1
-    return sample, count / len(partitions) if partitions else 1
+    return sample, 1
+
+
+def _until(deadline: float, names: list[str]) -> Iterator[str]:
+    for name in names:
+        if time.monotonic() > deadline:
+            raise OutOfTime
+        yield name

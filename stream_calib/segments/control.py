@@ -1,4 +1,4 @@
-"""Which customers a control group withholds. Campaigns are measured by it, so it never changes."""
+"""Which customers a control group or a sample holds. Campaigns rest on it, so it never changes."""
 
 from hashlib import blake2b
 
@@ -7,6 +7,9 @@ import numpy as np
 from stream_calib.columns import Bools, Floats, Hashes, Texts
 from stream_calib.registry.entries import Segment
 from stream_calib.store.hashing import hash_texts, mix
+
+SAMPLE_SALT = np.uint64(0x73616D706C65)
+"""Keeps a sample apart from the partitions and the ties of a ranking, which use the plain hash."""
 
 
 def name_hash(name: str) -> int:

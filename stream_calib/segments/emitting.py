@@ -1,6 +1,7 @@
 """Compares what is true now with what was last emitted, and says the difference."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -77,13 +78,15 @@ def _update(
     expires_at = found.expires_at
     if holds_entries or before.max(initial=0) > _TOLD:
         earlier = reasons_held(before)
-        reasons = np.where((earlier < 0) | differs | (reasons == BY_REGISTRY), reasons, earlier)
+        # A change of the registry may have taken away the cut that let them in.
+        is_void = differs | ((earlier == BY_CUT) & (reasons == BY_REGISTRY))
+        reasons = np.where((earlier < 0) | is_void, reasons, earlier)
         is_held = holds_entries & ((flags & ~before) > 0)
         flags = np.where(is_held, flags & before, flags) | held_flags(is_held, reasons)
         expires_at = np.where(is_held, HELD, expires_at)
 
     changed = (differs | (flags != before)).nonzero()[0]
-    columns = found.probability, digest, expires_at, flags
+    columns: list[NDArray[Any]] = [found.probability, digest, expires_at, flags]
     values = {name: each.take(changed) for name, each in zip(table.empty, columns, strict=True)}
     table.write(rows.take(changed), values)
     state.note_timers(expires_at.take(changed))
@@ -99,7 +102,8 @@ def _update(
             if changes is not None and (moved := (flags ^ before) & flag > 0).any():
                 is_in = flags & flag > 0
                 changes.append(_membership(records, is_in, moved, reasons.take(told), now))
-    return found.segment[changed]
+    segments: Ints = found.segment.take(changed)
+    return segments
 
 
 def _flags(rules: MembershipRules, store: ScoreStore, found: Combined, before: Flags) -> Flags:

@@ -58,7 +58,8 @@ class MembershipRules:
         inside: Bools = (probability > least) | (
             (probability == least) & (customer_hash <= self._hash.take(segment))
         )
-        return inside & (was_member | ~self._uncut.take(segment))
+        inside &= was_member | ~self._uncut.take(segment)
+        return inside
 
     def _mask(self, names: Iterable[str]) -> Bools:
         mask = np.zeros(len(self.plan.names), dtype=np.bool_)

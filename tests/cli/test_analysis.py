@@ -63,6 +63,17 @@ def test_the_retail_data_give_the_reference_figures(run, shared):
         assert ours["shared_members"] == theirs["prior"]["shared_members"]
         assert ours["lift_95"] == pytest.approx(theirs["prior"]["lift_95"], abs=5e-4)
 
+    publish(
+        "offers",
+        *open_registry("priors").latest().calibrations,
+        *(each | {"group": "g"} for each in segments),
+    )
+    (best,) = json.loads(
+        run("segment", "compare", scores, *revenue[:2], "--registry", "offers", "--json").out
+    )["groups"]
+    assert (best["raw_revenue"], best["calibrated_revenue"]) == (20_499.96, 23_463.85)
+    assert best["lift_95"] == pytest.approx([0.093, 0.202], abs=0.005)
+
     judged = json.loads(run(*report, "--max-drift", 0.1, "--json", status=3).out)
     assert {each["verdict"] for each in judged["segments"]} == {"drift"}
     totals = judged["segment_totals"]

@@ -39,6 +39,10 @@ def assert_shows_what_calibration_changes(output):
     ((converted,),) = figures("Customers who converted", output)
     ((product,),) = figures("A plain product expects", output)
     assert product < converted - 2 * margin
+    offers = figures("(?:shampoo|coffee|razors) ", output)
+    assert [sum(each) for each in zip(*offers, strict=True)][::2] == [20_000, 20_000]
+    ((best, best_by_raw, _),) = figures("The best offer meets", output)
+    assert best > 1.1 * best_by_raw
     assert promised / 3 > converted == pytest.approx(expected, abs=margin)
 
 

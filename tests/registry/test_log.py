@@ -119,3 +119,35 @@ def test_a_new_input_under_old_weights_gets_a_warning(registry):
     (warning,) = registry.publish([prior("loyalty", "acme", rate=0.3)]).warnings
     assert "weights of segment 's' belong to the earlier calibration" in warning
     assert registry.publish([prior("loyalty", "acme", rate=0.4)], [fitted(0.2)]).warnings == []
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"group": "g"},
+        {
+            "exclude": [
+                {"model": "loyalty", "target": "acme", "max_age": "30d", "min_probability": 0.5}
+            ]
+        },
+        {"control_share": 0.1, "control_salt": "spring"},
+        {"top_share": 0.1, "min_probability": 0.02},
+    ],
+)
+def test_the_keys_of_a_campaign_are_stored_in_format_2(registry, keys):
+    registry.publish([], [segment("s", "next", "a", **keys)])
+    assert registry.history()[2].format == 2
+    assert keys.items() < registry.get(2).segment("s").to_dict().items()
+
+
+@pytest.mark.parametrize(
+    ("segments", "message"),
+    [
+        ([{"group": "g", "value": 1}, {"group": "g"}], "Give all of its segments a value, or none"),
+        ([{"group": "g"}] * 1001, "the limit is 1,000"),
+        ([{"exclude": [{"model": "loyality"}]}], "Did you mean 'loyalty'"),
+    ],
+)
+def test_a_campaign_that_cannot_work_is_refused(registry, segments, message):
+    with pytest.raises(UsageError, match=message):
+        registry.publish([], [segment(f"s{n}", "next", "a", **k) for n, k in enumerate(segments)])

@@ -155,7 +155,9 @@ def first_registry(random):
             {"name": "share", "inputs": brand, "top_share": 0.1},
             {"name": "fresh", "inputs": brand, "min_probability": 0.11, "max_age": "3m"},
             {"name": "few", "inputs": [{"model": "next", "target": "x"}], "top_n": 50},
-            {"name": "offer-a", "inputs": brand, "top_share": 0.5, "control_share": 0.2} | offer | {"value": 40.0},
+            {"name": "offer-a", "inputs": brand, "top_share": 0.5, "control_share": 0.2}
+            | offer
+            | {"value": 40.0},
             {"name": "offer-b", "inputs": BOTH[1:], "exclude": [bought], "max_age": "3m"} | offer,
         ],
     }
@@ -199,7 +201,9 @@ def audit(site, feed, now):
     by_topic = {
         "dead letters": +faults,
         "calibrated": once.faults(),
-        "segments": segment_faults(held, oracle, feed.events(), feed.opt_outs, now, control=control),
+        "segments": segment_faults(
+            held, oracle, feed.events(), feed.opt_outs, now, control=control
+        ),
         "history": history_faults(output("segments"), output("membership"), control),
     }
     for name, found in by_topic.items():

@@ -79,6 +79,7 @@ def run(*command, cwd=None):
     result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
     if result.returncode:
         raise SetupError(f"{command[0]} failed:\n{(result.stdout + result.stderr)[-3000:]}")
+    return result.stdout
 
 
 def free_ports(count):

@@ -1,0 +1,157 @@
+"""What a change of the registry shows, and refuses, on a file of scores."""
+
+import getpass
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from stream_calib.notebook import open_registry, publish
+from stream_calib.operations import previewing
+from tests.support.entries import prior, segment
+from tests.support.jvm import free_ports
+from tests.support.labelled import two_models
+
+REGISTRY = ("--registry", "registry")
+ON_FILE = ("--scores", "scores.csv", *REGISTRY)
+PRIORS = "model,model_version,original_rate,sampled_rate,status\n"
+
+
+@pytest.fixture(autouse=True)
+def _files(run):
+    two_models(1000).to_csv("scores.csv", index=False)
+    segments = segment("likely", "a", "t", min_probability=0.2), segment("top", "a", "t", top_n=50)
+    publish("registry", prior("a"), prior("b"), *segments, segment("other", "b", "t"))
+    Path("typo.csv").write_text(PRIORS + "a,1,0.01,0.5,live\n")
+
+
+def newest():
+    return open_registry("registry").latest()
+
+
+def audience(run, name):
+    run("apply", "scores.csv", "--out", "out", *REGISTRY)
+    return pd.read_csv("out/segments.csv").query("segment == @name")
+
+
+def test_the_preview_is_the_difference_between_two_runs_of_apply(run):
+    before = audience(run, "likely")
+    printed = json.loads(run("registry", "publish", "typo.csv", *ON_FILE, "--json").out)
+    after = audience(run, "likely")
+    likely, top = printed["segments"]
+    assert likely == {
+        "segment": "likely",
+        "is_new": False,
+        "before": len(before),
+        "after": len(after),
+        "entering": 0,
+        "leaving": len(before) - len(after),
+        "expected_conversions_before": pytest.approx(before["probability"].sum()),
+        "expected_conversions_after": pytest.approx(after["probability"].sum()),
+    }
+    assert (top["before"], top["after"], top["entering"]) == (50, 50, 0)
+    assert (printed["outcome"], printed["version"], printed["sampled_share"]) == ("published", 2, 1)
+
+
+@pytest.mark.parametrize(
+    "change", [("publish", "typo.csv"), ("remove", "--segment", "likely"), ("rollback", 2)]
+)
+def test_too_large_a_change_stores_nothing_and_has_status_3(run, change):
+    run("registry", "publish", "typo.csv", *REGISTRY)
+    run("registry", "rollback", 1, *REGISTRY)
+    refused = run("registry", *change, *ON_FILE, "--max-change", 0.2, status=3)
+    assert "likely" in refused.out
+    assert "Nothing was stored" in refused.err
+    assert (
+        json.loads(run("registry", *change, *ON_FILE, "--max-change", 0.2, "--json", status=3).out)[
+            "outcome"
+        ]
+        == "refused"
+    )
+    assert "--scores FILE" in run("registry", *change, *REGISTRY, "--max-change", 0.2, status=2).err
+    assert newest().number == 3
+    run("registry", *change, *ON_FILE, "--max-change", 1)
+
+
+def test_a_new_segment_is_never_too_large_a_change(run):
+    Path("new.toml").write_text(
+        '[[segments]]\nname = "new"\ninputs = [{ model = "a", target = "t" }]'
+    )
+    assert "new" in run("registry", "publish", "new.toml", *ON_FILE, "--max-change", 0).out
+
+
+def test_refit_is_held_to_the_same_limit(run):
+    two_models(shift=-1).to_csv("labelled.csv", index=False)
+    refit = ("refit", "labelled.csv", "--out", "refit.toml", "--publish", *REGISTRY)
+    run(*refit, "--max-change", 0.1, status=3)
+    assert newest().number == 1
+    run(*refit, "--max-change", 1)
+    assert newest().number == 2
+
+
+def test_a_broker_that_is_down_fails_only_a_publish_that_must_be_checked(run, monkeypatch):
+
+    monkeypatch.setattr(previewing, "THOROUGH", previewing.QUICK)
+    settings = f"""
+        name = "shop"
+        kafka.bootstrap_servers = "127.0.0.1:{free_ports(1)[0]}"
+        sources = [{{ topic = "scores" }}]
+        registry.location = "registry"
+    """
+    Path("stream-calib.toml").write_text(settings)
+    assert "No preview: Cannot reach Kafka" in run("registry", "publish", "typo.csv").err
+    Path("stream-calib.toml").write_text(settings + "registry.max_change = 0.5")
+    assert "nothing was stored" in run("registry", "rollback", 1, *REGISTRY, status=1).err
+    run("registry", "rollback", 1, "--max-change", "inf")
+
+
+def test_retiring_and_misordered_versions_get_a_warning(run):
+    Path("retire.csv").write_text(PRIORS + "b,1,0.1,0.5,retired\n")
+    assert (
+        "drops 1,000 held scores for good" in run("registry", "publish", "retire.csv", *ON_FILE).err
+    )
+    Path("versions.csv").write_text(PRIORS + "a,9,0.1,0.5,live\na,10,0.1,0.5,live\n")
+    assert (
+        "Versions '9' and '10' of model 'a'"
+        in run("registry", "publish", "versions.csv", *REGISTRY).err
+    )
+    assert "Versions" not in run("registry", "publish", "typo.csv", *REGISTRY).err
+
+
+def test_prune_makes_the_files_the_whole_registry_and_a_version_names_its_author(run):
+    Path("all.toml").write_text(
+        run("registry", "show", *REGISTRY).out.partition('[[segments]]\nname = "top"')[0]
+    )
+    printed = json.loads(
+        run("registry", "publish", "all.toml", "--prune", "--json", "--author", "ci", *REGISTRY).out
+    )
+    assert [(each["change"], each["entry"]["name"]) for each in printed["entries"]] == [
+        ("removed", "top")
+    ]
+    assert "unchanged" in run("registry", "publish", "all.toml", "--prune", "--json", *REGISTRY).out
+    run("registry", "rollback", 1, *REGISTRY)
+    log = run("registry", "log", "--json", *REGISTRY).out.splitlines()
+    assert [json.loads(line)["author"] for line in log] == [getpass.getuser(), "ci", ""]
+    assert {each.format for each in open_registry("registry").history().values()} == {1}
+
+
+def test_control_keeps_only_the_withheld_customers(run):
+    publish("registry", segment("held", "a", "t", control_share=0.2))
+    run("apply", "scores.csv", "--out", "out", *REGISTRY)
+    withheld = pd.read_csv("out/control.csv")
+    report = ("report", "scores.csv", "--out", "report.html", "--json", *REGISTRY)
+    assert json.loads(run(*report, "--control", "held").out)["totals"]["rows"] == 2 * len(withheld)
+    label = (
+        "label",
+        "scores.csv",
+        "--outcomes",
+        "scores.csv",
+        "--window",
+        "1d",
+        "--until",
+        "2026-01-01",
+    )
+    run(*label, "--out", "labelled.csv", "--control", "held", *REGISTRY)
+    assert set(pd.read_csv("labelled.csv")["customer_id"]) == set(withheld["customer_id"])
+    assert "withholds nobody" in run(*report, "--control", "top", status=2).err

@@ -1,34 +1,43 @@
-"""The worker's speed on JSON, on an upstream team's Avro, and with one bad event in a thousand."""
+"""The worker's speed on other formats and shapes, and with one bad event in a thousand."""
 
 import json
 from contextlib import ExitStack
+from functools import partial
 
-from benchmarks import encoding
+from benchmarks import encoding, shapes
 from benchmarks.checking import WrongOutput, read_all
-from benchmarks.contenders import ours
+from benchmarks.contenders import Command, ours
 from benchmarks.findings import SPEED, Findings, Ratio, Size, in_turn
 from benchmarks.lab import Job, Lab
 from benchmarks.scores import MODELS, Backlog, shuffled
 from benchmarks.trial import open_trial
 
 
-def on_json(job: Job) -> list[str]:
-    return ours(job, {"format": "json"})
+def on_avro(job: Job, schema: dict, **source: object) -> list[str]:
+    (job.folder / "theirs.avsc").write_text(json.dumps(schema))
+    return ours(job, {"schema": "theirs.avsc"} | source)
 
 
-def on_upstream_avro(job: Job) -> list[str]:
-    (job.folder / "theirs.avsc").write_text(json.dumps(encoding.UPSTREAM_SCHEMA))
-    source = {"schema": "theirs.avsc", "framing": "confluent", "fields": encoding.UPSTREAM_FIELDS}
-    return ours(job, source)
+def on(**source: object) -> Command:
+    return partial(ours, source=source)
 
 
 _BASE, _SPOILED = "our Avro schema", "one bad event in 1,000"
+_UPSTREAM = partial(
+    on_avro, schema=encoding.UPSTREAM_SCHEMA, framing="confluent", fields=encoding.UPSTREAM_FIELDS
+)
+_AVRO_LISTS = partial(on_avro, schema=shapes.LIST_SCHEMA, fields=shapes.LIST_FIELDS)
 _SOURCES = {
-    _BASE: (ours, encoding.our_avro),
-    "JSON": (on_json, encoding.as_json),
-    "upstream Avro through `fields`": (on_upstream_avro, encoding.upstream_avro),
-    _SPOILED: (ours, encoding.with_bad_events),
+    _BASE: (ours, encoding.our_avro, None),
+    "JSON": (on(format="json"), encoding.as_json, 0.7),
+    "upstream Avro through `fields`": (_UPSTREAM, encoding.upstream_avro, 0.7),
+    "lists of 20 in JSON": (on(format="json", fields=shapes.LIST_FIELDS), shapes.json_lists, 0.8),
+    "lists of 20 in Avro": (_AVRO_LISTS, shapes.avro_lists, 0.8),
+    "nested JSON with `where`": (on(**shapes.NESTED_SOURCE), shapes.nested_json, 0.7),
+    "Protobuf": (on(format="protobuf", schema=str(shapes.PROTO)), shapes.protobuf, 0.5),
+    _SPOILED: (ours, encoding.with_bad_events, 0.9),
 }
+"""Each has its command, its encoder, and the least ratio to the first that is wanted."""
 
 
 def measure(lab: Lab, size: Size) -> Findings:
@@ -37,7 +46,7 @@ def measure(lab: Lab, size: Size) -> Findings:
     with ExitStack() as stack:
         trials = {
             name: stack.enter_context(open_trial(lab, command, encode=encode))
-            for name, (command, encode) in _SOURCES.items()
+            for name, (command, encode, _) in _SOURCES.items()
         }
         dead_letters = lab.bookmark(trials[_SPOILED].job.dead_letters)
         for trial in trials.values():
@@ -49,7 +58,7 @@ def measure(lab: Lab, size: Size) -> Findings:
         due = len(MODELS) * len(range(0, customers, encoding.BAD_ONE_IN))
         if (written := sum(map(len, read_all(lab, dead_letters)))) != due:
             raise WrongOutput(f"{due} bad events gave {written} dead letters")
-    for name in list(_SOURCES)[1:]:
-        ratio, target = found.median(name) / found.median(_BASE), 0.9 if name == _SPOILED else 0.7
+    for name, (_, _, target) in list(_SOURCES.items())[1:]:
+        ratio = found.median(name) / found.median(_BASE)
         found.ratios.append(Ratio(f"speed with {name}", ratio, at_least=target))
     return found

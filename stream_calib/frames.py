@@ -215,7 +215,9 @@ def _frame(name: str, frame: Any) -> Frame:
 
 
 def _history(name: str, frame: Any, sample: float) -> HistoryFile:
-    return HistoryFile(_frame(name, frame), ReadOptions(), lambda _: None, _note, Cohort(sample))
+    return HistoryFile(
+        _frame(name, frame), ReadOptions(warn=_note), lambda _: None, _note, Cohort(sample)
+    )
 
 
 def _like(frame: Any, table: Any) -> Any:

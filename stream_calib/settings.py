@@ -42,6 +42,7 @@ Duration = Annotated[int, BeforeValidator(parse_duration)]
 LocalPath = Annotated[Path, AfterValidator(_from_settings_folder)]
 TopicName = Annotated[str, AfterValidator(_topic_name)]
 CallableName = Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]
+Condition = str | bool | int | float
 
 
 class Section(BaseModel):
@@ -90,14 +91,17 @@ class RegistrySettings(Section):
 
 class SourceSettings(Section):
     topic: TopicName
-    format: Literal["avro", "json"] = "avro"
+    format: Literal["avro", "json", "protobuf"] = "avro"
     decoder: CallableName | None = None
     schema_file: LocalPath | None = Field(default=None, alias="schema")
-    framing: Literal["none", "confluent", "single-object"] = "none"
+    message: str | None = None
+    framing: Literal["none", "confluent", "single-object", "glue", "apicurio"] = "none"
     subject: str | None = None
     fields: dict[str, str] = {}
     constants: dict[str, str | int] = {}
-    where: dict[str, str | bool | int | float] = {}
+    classes: list[Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]] = []
+    convert: dict[str, str | list[str]] = {}
+    where: dict[str, Condition | Annotated[list[Condition], Field(min_length=1)]] = {}
     max_future: Duration = DEFAULT_MAX_FUTURE
 
     @property

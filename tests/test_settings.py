@@ -48,7 +48,7 @@ def test_paths_start_at_the_files_folder(load, tmp_path):
             "join: unknown key 'partitons'. Did you mean 'partitions'?",
         ),
         (LEAST + "[join]\nretention = 90", "join.retention: 90 is not a duration"),
-        (LEAST + 'format = "xml"', "sources[0].format: Input should be 'avro' or 'json'"),
+        (LEAST + 'format = "xml"', "sources[0].format: Input should be 'avro', 'json'"),
         (LEAST + '[output]\nsegments = "scores"', "cannot have a second use"),
         (LEAST + '[output]\nsegments = "n.changelog"', "cannot have a second use"),
         (LEAST.replace('"scores"', '"n.shuffle"'), "cannot have a second use"),

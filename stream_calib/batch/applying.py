@@ -44,7 +44,7 @@ class ApplySummary:
 def add_suppressions(job: Job, path: Path, options: ReadOptions) -> int:
     """Return how many lie in the future. An unreadable row stops all: it may be an opt-out."""
     later, columns = 0, {k: v for k, v in options.columns.items() if k == "action"}
-    for chunk in read_suppressions(path, replace(options, columns=columns, constants={})):
+    for chunk in read_suppressions(path, options.for_other_file(columns)):
         for rejection in chunk.rejections:
             raise UsageError(f"{path}, line {rejection.origin}: {rejection.detail}. Mend that row.")
         later += job.add_suppressions(chunk.suppressions)

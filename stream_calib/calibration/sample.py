@@ -189,7 +189,7 @@ def as_scores(scores: ArrayLike) -> Floats:
         raise DataError(
             f"the scores run from {values.min():.7g} to {values.max():.7g}, outside [0, 1], so "
             "they are not probabilities. If they are margins or log-odds, export probabilities "
-            "instead (predict_proba, or the sigmoid of the margin); if percentages, divide by 100"
+            "(predict_proba), or add --convert score=log-odds; if percentages, divide by 100"
         )
     return np.clip(values, 0, 1)
 

@@ -115,7 +115,7 @@ class Inputs:
         self, path: Path, option: str, columns: list[str] | None
     ) -> Iterator["HistoryFile"]:
         """--column and --constant speak of the scores; this file's columns have `option`."""
-        own = replace(self.options, columns=option_pairs(option, columns), constants={})
+        own = self.options.for_other_file(option_pairs(option, columns))
         try:
             with replace(self, options=own).scores_file(path) as file:
                 yield file

@@ -1,6 +1,5 @@
 """`fit`: from labelled scores to registry entries."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -66,7 +65,7 @@ def fit(
     refuse_to_overwrite(out, file, priors)
     known = registry_version(config, registry, None) if registry else Version(0)
     if priors:
-        rates = read_entries([priors], replace(options, columns={}, constants={}))
+        rates = read_entries([priors], options.for_other_file())
         known = with_priors(known, rates.calibrations)
     with Inputs.of(options, config, sample, control, registry).scores_file(file) as history:
         labelled = history.labelled()

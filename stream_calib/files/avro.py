@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import IO, Any
 
-import fastavro
+from fastavro import parse_schema, schemaless_reader
+from fastavro.read import BLOCK_READERS, HEADER_SCHEMA
 
 from stream_calib.files.blocks import Block
 from stream_calib.files.headers import Headings, Unreadable
@@ -28,15 +29,20 @@ def read_avro(file: IO[bytes], headings: Headings) -> Iterator[Block]:
         yield block_of_records(records, headings)
 
 
-def _sized_records(file: IO[bytes]) -> Iterator[tuple[Any, float]]:
-    """fastavro opens the container, and the stream's decoder keeps each record within limits."""
+def _sized_records(file: Any) -> Iterator[tuple[Any, float]]:
+    """fastavro's own reader has no limits, and refuses a schema with an invalid logical type."""
     try:
-        blocks: Any = fastavro.block_reader(file)
-        decoder = RowDecoder(Schema(blocks.metadata["avro.schema"]).root)
-        for block in blocks:
-            size = len(block.bytes_.getvalue()) / max(block.num_records, 1)
-            for _ in range(block.num_records):
-                yield decoder.read(block.bytes_), size
+        header: Any = schemaless_reader(file, parse_schema(HEADER_SCHEMA))
+        decoder = RowDecoder(Schema(header["meta"]["avro.schema"].decode()).root)
+        read_block = BLOCK_READERS[header["meta"].get("avro.codec", b"null").decode()]
+        while file.peek(1):
+            count: Any = schemaless_reader(file, "long")
+            block = read_block(file)
+            if file.read(len(header["sync"])) != header["sync"]:
+                raise ValueError("it is cut short or damaged")
+            size = len(block.getvalue()) / max(count, 1)
+            for _ in range(count):
+                yield decoder.read(block), size
     except Exception as error:  # fastavro fails on damaged bytes with almost any type
         cause = error.detail if isinstance(error, Fault) else error
         raise Unreadable(f"it cannot be read as Avro: {cause}. Export it again.") from None

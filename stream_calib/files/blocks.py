@@ -8,6 +8,9 @@ import numpy as np
 
 from stream_calib.columns import MAX_TEXT_BYTES, Bools, Ints, Texts
 from stream_calib.events import Reason, Rejection
+from stream_calib.wire.items import row_rejections
+from stream_calib.wire.tables import Column
+from stream_calib.wire.values import Fault
 
 MAX_CELL_BYTES = MAX_TEXT_BYTES + 4
 """Cells are clipped here, so that one long cell cannot widen a whole column, and still shows as
@@ -20,20 +23,27 @@ NOT_TEXT = b"\xff"
 @dataclass
 class Block:
     lines: Ints
-    """Each row's line in a text file, or its place in another; from 1."""
-    cells: dict[str, Texts]
-    """Only the columns that the file has. Empty text is a missing value."""
+    """Each row's line in a text file, or its place in another; from 1. Items share their line."""
+    values: dict[str, Column]
+    """By our name, as the file has them. They become `cells` and `maps`."""
     original: Callable[[int], dict[str, Any]]
     """The row at a line, as the file had it."""
-    rejections: dict[int, Rejection] = field(default_factory=dict)
-    """By line. The first fault of a row stands."""
-    maps: dict[str, list[Any]] = field(default_factory=dict)
-    """Columns of maps, as decoded."""
-    map_rejections: list[Rejection] = field(default_factory=list)
-    """A map may have several, one for each bad target."""
+    rejections: list[Rejection] = field(default_factory=list)
+    """Of what has no row here: a line that could not be split, or an entry of a map."""
+    cells: dict[str, Texts] = field(default_factory=dict)
+    """Only the columns that the file has. Empty text is a missing value."""
+    maps: dict[str, Column] = field(default_factory=dict)
+    faults: dict[int, Fault] = field(default_factory=dict)
+    """By row. The first stands."""
     separator: str = ""
     """Set for CSV, whose cells a spreadsheet may have written in a local way."""
     progress: float = 0
+    part: str = ""
+    """The name of its file within a folder."""
+    lines_before: int = 0
+    """A folder's lines are counted on from one part to the next."""
+    survey: Callable[[str], Iterable[Texts]] = lambda _: ()
+    """Reads a column of the whole table again."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -48,20 +58,33 @@ class Block:
             self.reject_row(row, reason, detail + shown)
 
     def reject_row(self, row: int, reason: Reason, detail: str) -> None:
-        line = int(self.lines[row])
-        self.rejections.setdefault(line, Rejection(line, reason, detail))
+        self.faults.setdefault(row, Fault(reason, detail))
 
     def accepted(self) -> Bools | slice:
-        return ~np.isin(self.lines, list(self.rejections)) if self.rejections else slice(None)
+        return ~np.isin(np.arange(len(self)), list(self.faults)) if self.faults else slice(None)
 
     def sorted_rejections(self) -> list[Rejection]:
-        return sorted([*self.rejections.values(), *self.map_rejections], key=lambda r: r.origin)
+        targets = self.column("target")
+        found = row_rejections(
+            self.lines, self.faults, lambda row: targets[row].decode(errors="replace") or None
+        )
+        return [
+            each._replace(detail=f"{each.detail} ({self.place(each.origin)})")
+            if self.part
+            else each
+            for each in sorted(found + self.rejections, key=lambda each: each.origin)
+        ]
+
+    def place(self, line: int) -> str:
+        return f"{self.part}, line {line - self.lines_before}".removeprefix(", ")
 
 
 def as_cells(values: Sequence[str]) -> Texts:
+    if (longest := max(map(len, values), default=1)) > MAX_CELL_BYTES:
+        values = [value[:MAX_CELL_BYTES] for value in values]
     joined = "".join(values)
     if joined.isascii() and "\0" not in joined:
-        width = min(max(map(len, values), default=1), MAX_CELL_BYTES)
+        width = min(longest, MAX_CELL_BYTES)
         return np.array(values, dtype=f"S{width or 1}")
     return np.array(list(_encoded(values)), dtype=np.bytes_)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -11,21 +12,59 @@ from stream_calib.events import Reason
 from stream_calib.files.blocks import NOT_TEXT, Block
 from stream_calib.files.dates import TimeReader
 from stream_calib.files.frames import Source
+from stream_calib.files.labels import LabelReader
 from stream_calib.files.numbers import Ambiguous, NumberReader
 from stream_calib.files.options import ReadOptions
+from stream_calib.wire.buffers import byte_rows
+from stream_calib.wire.doubts import HighScores, early_time_warning, float_id, float_id_warning
+from stream_calib.wire.steps import Steps
+from stream_calib.wire.values import number_remedy
 
+_CONVERT = "--convert {}={}"
+_NULL_WORDS = np.array([b"NA", b"N/A", b"#N/A", b"<NA>", b"NULL", b"null", b"NaN", b"nan", b"None"])
 _AMOUNTS = ("revenue", "weight", "positive_weight")
 """The numbers that can have a thousands separator."""
 
 
 class CellReader:
-    """Reads the columns of one file. What earlier blocks showed settles what later ones mean."""
+    """Reads the columns of one table, block after block, and warns once of each doubt."""
 
     def __init__(self, path: Source, options: ReadOptions) -> None:
         self._path = path
         self._options = options
-        self._times = TimeReader(options)
+        self.steps = Steps(options.convert)
+        self.high_scores = HighScores()
+        self._times: TimeReader | None = None
+        self._labels: LabelReader | None = None
         self._numbers: dict[str, NumberReader] = {}
+        self._warned: set[str] = set()
+
+    def customers(self, block: Block, *, required: bool = True, exact: bool = False) -> Texts:
+        """`exact` stops at an id that would match no customer, as an opt-out must."""
+        ids = self.name(block, "customer_id", required=required)
+        is_doubted = "id" not in self._warned and not self.steps.of("customer_id")
+        if is_doubted and (text := float_id(ids)):
+            place = block.place(int(block.lines[np.argmax(ids == text)]))
+            if exact:
+                raise UsageError(f"{self._path}, {place}: {float_id_warning(text, _CONVERT)}")
+            self._warn("id", float_id_warning(text, _CONVERT))
+        return ids
+
+    def name(self, block: Block, name: str, *, required: bool = False) -> Texts:
+        cells = self.text(block, name, required=required)
+        if name not in self._warned and not self._options.nulls:
+            short = cells if cells.itemsize <= 4 else cells[byte_rows(cells)[:, 4] == 0]
+            words = short.astype("S4").view(np.uint32)
+            if (null := np.isin(words, _NULL_WORDS.view(np.uint32))).any():
+                word = short[null][0].decode()
+                self._warn(
+                    name, f"{name} {word!r} is read as text. If it is null, add --null {word}"
+                )
+        return cells
+
+    def finish(self) -> None:
+        for warning in self.high_scores.warnings("--column score=NAME"):
+            self._options.warn(f"{self._path}: {warning}")
 
     def text(self, block: Block, name: str, *, required: Bools | bool = True) -> Texts:
         cells = block.column(name)
@@ -41,41 +80,61 @@ class CellReader:
     def number(self, block: Block, name: str, *, required: Bools | bool = True) -> Floats:
         """NaN where an optional cell is empty."""
         cells = self.text(block, name, required=required)
+        survey, decimal = partial(block.survey, name), self._options.decimal
         reader = self._numbers.setdefault(
-            name, NumberReader(self._options.decimal, may_be_large=name in _AMOUNTS)
+            name, NumberReader(decimal, survey, is_amount=name in _AMOUNTS)
         )
         with self._settled(block, name):
             numbers, faulty = reader.read(cells, point_is_usual=block.separator != ";")
         reason = Reason.INVALID_SCORE if name.endswith("score") else Reason.INVALID_FIELD
-        block.reject(faulty, reason, f"{name} is not a number", cells)
-        return numbers
+        for row in np.flatnonzero(faulty).tolist():
+            text = cells[row].decode(errors="replace")[:60]
+            block.reject_row(row, reason, f"{name} is not a number: {text!r}{number_remedy(text)}")
+        return self.steps.scores(numbers) if name == "score" else numbers
 
     def time(self, block: Block, name: str) -> Ints:
         cells = self.text(block, name)
+        self._times = self._times or TimeReader(self._options, partial(block.survey, name))
         with self._settled(block, name):
             times, faulty = self._times.read(cells, from_spreadsheet=bool(block.separator))
         detail = f"{name} is not a time such as 2026-03-04T10:30:00Z"
         block.reject(faulty, Reason.INVALID_FIELD, detail, cells)
+        is_said = self._options.date_numbers or self.steps.of(name)
+        if not is_said and (early := early_time_warning(times, _CONVERT)):
+            self._warn(name, early)
         return times
 
-    def choice(
-        self, block: Block, name: str, meanings: Mapping[bytes, int], rows: Bools | bool = True
-    ) -> Ints:
-        """The meaning of each cell, in any case. Only the given rows must have one."""
+    def labels(self, block: Block, rows: Bools) -> Bools:
+        """Mark the positive ones. Only the given rows must have a binary label."""
+        cells, survey = self.text(block, "label"), partial(block.survey, "label")
+        self._labels = self._labels or LabelReader(self._options.positive_label, survey)
+        with self._settled(block, "label"):
+            labels = self._labels.read(np.where(rows, cells, b""))
+        detail = "label is none of 0, 1, false, true, no, yes or --positive-label"
+        block.reject((labels < 0) & rows, Reason.INVALID_FIELD, detail, cells)
+        positive: Bools = labels == 1
+        return positive
+
+    def choice(self, block: Block, name: str, meanings: Mapping[bytes, int]) -> Ints:
+        """The meaning of each cell, in any case."""
         cells = self.text(block, name)
         distinct, index = np.unique(cells, return_inverse=True)
         codes = [meanings.get(cell.lower(), -1) for cell in distinct.tolist()]
         chosen = np.array(codes, dtype=np.int64)[index]
         known = ", ".join(word.decode() for word in list(meanings)[:6])
-        block.reject((chosen < 0) & rows, Reason.INVALID_FIELD, f"{name} is none of {known}", cells)
+        block.reject(chosen < 0, Reason.INVALID_FIELD, f"{name} is none of {known}", cells)
         return chosen
+
+    def _warn(self, kind: str, text: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            self._options.warn(f"{self._path}: {text}")
 
     @contextmanager
     def _settled(self, block: Block, name: str) -> Iterator[None]:
         try:
             yield
         except Ambiguous as doubt:
-            line = block.lines[np.argmax(block.cells[name] == doubt.cell)]
-            raise UsageError(
-                f"{self._path}, line {line}: {name} {doubt.cell.decode()!r} {doubt.remedy}"
-            ) from None
+            cell = doubt.cell.decode(errors="replace")
+            place = block.place(int(block.lines[np.argmax(block.cells[name] == doubt.cell)]))
+            raise UsageError(f"{self._path}, {place}: {name} {cell!r} {doubt.remedy}") from None

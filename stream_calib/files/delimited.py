@@ -2,8 +2,9 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import numpy as np
@@ -12,13 +13,17 @@ from stream_calib.events import Reason, Rejection
 from stream_calib.files.blocks import Block, as_cells
 from stream_calib.files.formulas import unescaped
 from stream_calib.files.grid import as_grid
-from stream_calib.files.headers import MAX_COLUMNS, Headings, Unreadable
+from stream_calib.files.headers import MAX_COLUMNS, Headings, Places, Unreadable
 from stream_calib.files.lines import count_lines, read_block, read_line
+from stream_calib.wire.records import follow
+from stream_calib.wire.tables import Column, Typed
 
-SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t|\x01 "
+"""The last two are those of Hive, and of R's `write.table`."""
 MAX_TITLE_LINES = 50
 MAX_ROW_LINES = 100
 _MAX_BLOCK_ROWS = 50_000
+_SAMPLED_ROWS = 1000
 _BLANKS = " \t\N{NO-BREAK SPACE}"
 
 
@@ -27,7 +32,7 @@ class _Header:
     line: int
     separator: str
     headings: list[str]
-    places: dict[str, int]
+    places: Places
 
     def fits(self, row: list[str]) -> bool:
         """Whether a row has a cell for each named column, and nothing beyond the header."""
@@ -36,14 +41,21 @@ class _Header:
 
     def named(self, row: list[str]) -> dict[str, Any]:
         """The row by its headings, and by our names for those that we use."""
-        ours = {name: row[place] for name, place in self.places.items() if place < len(row)}
+        ours = {
+            n: row[at] for n, (at, _) in self.places.items() if at < len(row) and n[0].isalpha()
+        }
         return dict(zip(self.headings, row, strict=False)) | ours
 
 
 def read_delimited(file: IO[str], headings: Headings) -> Iterator[Block]:
-    header = _find_header(file, headings)
+    if headings.options.header:
+        text = read_block(file)
+        header = _given_header(text, headings)
+    else:
+        header, text = _find_header(file, headings), read_block(file)
+        header = _with_row_names(header, text)
     line = header.line + 1
-    while text := read_block(file):
+    while text:
         if not text.strip(_BLANKS + "\r\n" + header.separator):
             line += count_lines(text)
         elif (block := _regular_block(text, line, header)) is not None:
@@ -53,6 +65,32 @@ def read_delimited(file: IO[str], headings: Headings) -> Iterator[Block]:
             lines = io.StringIO(text, newline="").readlines()
             yield from _irregular_blocks(lines, file, line, header)
             line += len(lines)
+        text = read_block(file)
+
+
+def _given_header(text: str, wanted: Headings) -> _Header:
+    headings, first = list(wanted.options.header), text.lstrip("\r\n").partition("\n")[0]
+    if wanted.missing(places := wanted.find(headings)):
+        raise wanted.refusal(headings, places)
+    widths = {separator: len(_split_header(first, separator)) for separator in SEPARATORS}
+    # Where both fit, the commas are decimal ones.
+    separator = min(widths, key=lambda s: (s == " ", abs(widths[s] - len(headings)), s == ","))
+    return _Header(
+        0, " " if widths[separator] == 1 < len(headings) else separator, headings, places
+    )
+
+
+def _with_row_names(header: _Header, text: str) -> _Header:
+    """R begins each row with its own name, and gives those no heading."""
+    lines = filter(str.strip, text.split("\n", _SAMPLED_ROWS)[:_SAMPLED_ROWS])
+    rows, width = [_split_header(line, header.separator) for line in lines], len(header.headings)
+    names = {row[0] for row in rows if len(row) == width + 1}
+    # A separator at the end of each row adds a cell too, but one that is always empty.
+    filled = sum(len(row) == width + 1 and row[-1] != "" for row in rows)
+    if 2 * min(len(names), filled) <= len(rows) or any(len(row) == width for row in rows):
+        return header
+    places = {name: (place + 1, rest) for name, (place, rest) in header.places.items()}
+    return replace(header, headings=["", *header.headings], places=places)
 
 
 def _find_header(file: IO[str], wanted: Headings) -> _Header:
@@ -62,7 +100,7 @@ def _find_header(file: IO[str], wanted: Headings) -> _Header:
         if "\0" in line:
             raise Unreadable("it is not UTF-8 text. If it is UTF-16, add --encoding utf-16-le.")
         splits = {separator: _split_header(line, separator) for separator in SEPARATORS}
-        separator = max(splits, key=lambda each: (wanted.count(splits[each]), len(splits[each])))
+        separator = max(splits, key=lambda s: (wanted.count(splits[s]), s != " ", len(splits[s])))
         headings = splits[separator]
         if wanted.missing(places := wanted.find(headings)) is None:
             return _Header(number, separator, headings, places)
@@ -72,6 +110,11 @@ def _find_header(file: IO[str], wanted: Headings) -> _Header:
             nearest = headings
     if not nearest:
         raise Unreadable("it is empty. It needs a header line, and rows below it.")
+    if not wanted.count(nearest) and any(re.fullmatch(r"[\d.,:/ TZ+-]+", each) for each in nearest):
+        raise Unreadable(
+            f"it seems to have no header: it begins with {', '.join(nearest)[:80]!r}. Name its "
+            f"{len(nearest)} columns in order, as in --header {','.join(wanted.layout.required)}."
+        )
     raise wanted.refusal(nearest, wanted.find(nearest))
 
 
@@ -88,12 +131,14 @@ def _split_header(line: str, separator: str) -> list[str]:
 
 
 def _regular_block(text: str, line: int, header: _Header) -> Block | None:
+    if header.separator == " " or any(rest for _, rest in header.places.values()):
+        return None
     grid = as_grid(text, header.separator, len(header.headings))
-    if grid is None or (columns := grid.columns(header.places.values())) is None:
+    if grid is None or (columns := grid.columns(at for at, _ in header.places.values())) is None:
         return None
     return Block(
         lines=np.arange(line, line + len(grid)),
-        cells=dict(zip(header.places, map(unescaped, columns), strict=True)),
+        values=dict(zip(header.places, map(Typed, map(unescaped, columns)), strict=True)),
         original=lambda origin: header.named(grid.row(origin - line)),
         separator=header.separator,
     )
@@ -149,15 +194,10 @@ def _block_of_rows(
     def original(line: int) -> dict[str, Any]:
         return header.named(rows[line]) if line in rows else {"text": faults[line][1]}
 
-    return Block(
-        lines=np.array(list(rows), dtype=np.int64),
-        cells={
-            name: unescaped(as_cells([row[place].strip(_BLANKS) for row in rows.values()]))
-            for name, place in header.places.items()
-        },
-        original=original,
-        rejections={
-            line: Rejection(line, Reason.UNDECODABLE, fault) for line, (fault, _) in faults.items()
-        },
-        separator=header.separator,
-    )
+    values: dict[str, Column] = {}
+    for name, (place, rest) in header.places.items():
+        cells = [row[place].strip(_BLANKS) for row in rows.values()]
+        values[name] = follow(cells, rest) if rest else Typed(unescaped(as_cells(cells)))
+    rejections = [Rejection(line, Reason.UNDECODABLE, cause) for line, (cause, _) in faults.items()]
+    lines = np.array(list(rows), dtype=np.int64)
+    return Block(lines, values, original, rejections, separator=header.separator)

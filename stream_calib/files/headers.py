@@ -1,16 +1,24 @@
 """Finding our columns among a file's headings, however those are spelt."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from stream_calib.errors import UsageError, did_you_mean
 from stream_calib.files.options import COLUMN_NAMES, ReadOptions
+from stream_calib.wire.mapping import CONDITION
+from stream_calib.wire.paths import EACH, FieldPath, parse_path
 
 MAX_COLUMNS = 20_000
 OTHER = "+"
 """Stands before the heading of a column that is only carried along, to make our name for it."""
+WIDE = "*"
+"""Stands before the target of a wide column, likewise."""
 _SHOWN_HEADINGS = 15
+
+Places = dict[str, tuple[int, FieldPath]]
+"""For each of our columns: which of the file's holds it, and the path on from there."""
 
 
 class Unreadable(UsageError):
@@ -27,9 +35,11 @@ class FileLayout:
     """At least one of these is needed. The first is the one to ask for."""
     maps: tuple[str, ...] = ()
     """Those of the above that hold a map, which CSV cannot."""
-    names: tuple[str, ...] = ("customer_id", "model", "model_version", "target", "segment")
-    """Those that hold a name, which a float or a boolean cannot stand for."""
     keeps_others: bool = False
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.required + self.one_of + self.optional
 
 
 def plain(heading: str) -> str:
@@ -40,24 +50,56 @@ def plain(heading: str) -> str:
 class Headings:
     """Matches a layout, under the user's column mapping, to the headings that a file has."""
 
-    def __init__(self, layout: FileLayout, options: ReadOptions, *, with_maps: bool = True) -> None:
-        self.layout = layout
-        self._options = options
+    def __init__(
+        self,
+        layout: FileLayout,
+        options: ReadOptions,
+        folders: Mapping[str, str],
+        *,
+        with_maps: bool = True,
+    ) -> None:
+        self.layout, self.options = layout, options
+        columns, has_scores = dict(options.columns), "score" in layout.columns
+        self.wide = options.wide if has_scores else None
+        self.classes = options.classes if has_scores else ()
+        left_out = {*options.constants, *(() if with_maps else layout.maps)}
+        if self.classes and "class" in columns:
+            raise UsageError("Name the classes with --classes or --column class=…, not with both.")
+        self._beyond: dict[str, FieldPath] = {}
+        if self.wide:
+            left_out |= {*layout.one_of, "target"}
+        elif has_scores and (self.classes or "class" in columns):
+            left_out |= {*layout.one_of[1:], "target"}
+            if "score" not in columns:
+                columns["score"] = columns.pop("class_scores", "class_scores")
+                self._beyond["score"] = (EACH,)
+        names = [*layout.columns, *(["class"] if has_scores and "class" in columns else [])]
         self.theirs = {
-            ours: options.columns.get(ours, ours.removeprefix(OTHER))
-            for ours in layout.required + layout.one_of + layout.optional
-            if ours not in options.constants and (with_maps or ours not in layout.maps)
-        }
+            ours: columns.get(ours, ours.removeprefix(OTHER))
+            for ours in names
+            if ours not in left_out
+        } | {CONDITION + theirs: theirs for theirs in options.where}
+        self._paths: dict[str, FieldPath] = {}
+        for ours, theirs in self.theirs.items():
+            self._paths[ours] = (theirs,)
+            with suppress(ValueError):
+                self._paths[ours] = parse_path(theirs)
+        self.listed = {n: path + self._beyond.get(n, ()) for n, path in self._paths.items()}
+        """The whole path of each of our columns."""
+        values = list(folders.values())
+        self.given = {name: values[place] for name, (place, _) in self.find([*folders]).items()}
+        """What the folders that the file lies in say of every row."""
 
     def count(self, headings: Sequence[str]) -> int:
-        return len(set(map(plain, headings)) & set(map(plain, self.theirs.values())))
+        wanted = {*self.theirs.values(), *(str(path[0]) for path in self._paths.values())}
+        wide = sum(each.startswith(self.wide) for each in headings) if self.wide else 0
+        return len(set(map(plain, headings)) & set(map(plain, wanted))) + wide
 
-    def find(self, headings: Sequence[str]) -> dict[str, int]:
-        """The place of each of our columns that is there."""
+    def find(self, headings: Sequence[str]) -> Places:
         if len(headings) > MAX_COLUMNS:
             raise Unreadable(f"it has over {MAX_COLUMNS:,} columns, which is the limit.")
         plains = list(map(plain, headings))
-        places = {}
+        places: Places = {}
         for ours, theirs in self.theirs.items():
             wanted = plain(theirs)
             matches = [place for place, heading in enumerate(plains) if heading == wanted]
@@ -67,19 +109,31 @@ class Headings:
                 raise Unreadable(
                     f"both {first!r} and {second!r} could be the column {ours}. Rename one."
                 )
-            if matches:
-                places[ours] = (exact or matches)[0]
-        if self.layout.keeps_others:
-            taken = {"", *map(plain, (*self.theirs, *self._options.constants, "label"))}
-            for place in sorted(set(range(len(headings))).difference(places.values())):
-                if plains[place] not in taken:
-                    places.setdefault(OTHER + headings[place], place)
+            head, *rest = self.listed[ours]
+            if matches and EACH not in self._paths[ours]:
+                places[ours] = (exact or matches)[0], self._beyond.get(ours, ())
+            elif head in headings:
+                places[ours] = headings.index(head), tuple(rest)
+        taken = {"", *map(plain, (*self.layout.columns, *self.options.constants, "label"))}
+        used = {place for ours, (place, _) in places.items() if not ours.startswith(CONDITION)}
+        for place, heading in enumerate(headings) if self.wide or self.layout.keeps_others else ():
+            if place in used:
+                continue
+            if self.wide and heading.startswith(self.wide) and heading != self.wide:
+                name = WIDE + heading.removeprefix(self.wide)
+                if places.setdefault(name, (place, ()))[0] != place:
+                    raise Unreadable(f"it has the column {heading!r} twice. Rename one.")
+            elif self.layout.keeps_others and plains[place] not in taken:
+                places.setdefault(OTHER + heading, (place, ()))
         return places
 
     def missing(self, found: Collection[str]) -> str | None:
-        have = {*found, *self._options.constants}
-        needed = [*self.layout.required, *(n for n in self._options.columns if n in self.theirs)]
-        if have.isdisjoint(self.layout.one_of):
+        have = {*found, *self.options.constants, *self.given}
+        named = (n for n in self.theirs if n in self.options.columns or n.startswith(CONDITION))
+        needed = [*self.layout.required, *named]
+        if self.wide:
+            needed += [] if any(name.startswith(WIDE) for name in found) else [WIDE]
+        elif have.isdisjoint(self.layout.one_of):
             needed += self.layout.one_of[:1]
         return next((name for name in needed if name not in have), None)
 
@@ -89,12 +143,16 @@ class Headings:
         used = {plain(self.theirs[name]) for name in found if name in self.theirs}
         unused = [each[:60] for each in headings if plain(each) not in used]
         shown = ", ".join(repr(each[:60]) for each in headings[:_SHOWN_HEADINGS])
+        shown += ", …" * (len(headings) > _SHOWN_HEADINGS)
+        if ours == WIDE:
+            return Unreadable(f"no column begins with {self.wide!r}. Its columns are {shown}.")
         remedy = (
             f" Name yours with --column {ours}=NAME, "
             f"or give every row one value with --constant {ours}=VALUE."
         )
+        if ours == "score":
+            remedy += " If each target has a column of its own, add --wide PREFIX."
         return Unreadable(
             f"it has no column {self.theirs[ours]!r}.{did_you_mean(self.theirs[ours], unused)} "
-            f"Its columns are {shown}{', …' * (len(headings) > _SHOWN_HEADINGS)}."
-            + (remedy if ours in COLUMN_NAMES else "")
+            f"Its columns are {shown}." + (remedy if ours in COLUMN_NAMES else "")
         )

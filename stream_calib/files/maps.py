@@ -7,14 +7,14 @@ import numpy as np
 from stream_calib.columns import Bools, Columns, Floats, Ints, Texts
 from stream_calib.events import Reason, Scores
 from stream_calib.files.blocks import Block
+from stream_calib.settings import SourceSettings
 from stream_calib.wire.assembly import Assembler
 from stream_calib.wire.mapping import FieldMapping
-from stream_calib.wire.tables import table_of_records
+from stream_calib.wire.steps import Steps
+from stream_calib.wire.tables import Table, present
 
-_MAPS_ONLY = FieldMapping(
-    "scores", constants=dict.fromkeys(("customer_id", "model", "model_version", "event_time"), 0)
-)
-"""The other fields are read as every file's are, so here they only have a stand-in."""
+_STAND_INS = dict.fromkeys(("customer_id", "model", "model_version", "event_time"), 0)
+"""For the other fields, which are read as every file's are."""
 
 
 @dataclass(frozen=True)
@@ -28,27 +28,26 @@ class Spread(Columns):
 
 def has_map(block: Block) -> Bools:
     found = np.zeros(len(block), dtype=np.bool_)
-    for values in block.maps.values():
-        found |= np.array([value is not None for value in values], dtype=np.bool_)
+    for marks in map(present, block.maps.values()):
+        found |= False if marks is None else marks
     return found
 
 
-def spread(block: Block, targets: Texts, scores: Floats) -> Spread:
+def spread(block: Block, targets: Texts, scores: Floats, steps: Steps) -> Spread:
     """One score for each plain row that stands, and one per key of each map, in row order."""
     is_map = has_map(block)
     both = is_map & (block.column("score") != b"")
     block.reject(both, Reason.INVALID_FIELD, "give only one of score, scores and class_scores")
     stands = np.zeros(len(block), dtype=np.bool_)
     stands[block.accepted()] = True
-    rows = np.flatnonzero(is_map & stands).tolist()
     # The maps go through the stream's own step, so that a file and a topic agree on them.
-    records = [{name: values[row] for name, values in block.maps.items()} for row in rows]
-    assembler = Assembler(Scores, _MAPS_ONLY)
-    assembler.add(table_of_records(records, rows))
+    convert = {name: steps.of(name) for name in ("score", "target")}
+    settings = {"topic": "file", "constants": _STAND_INS, "convert": convert}
+    assembler = Assembler(Scores, FieldMapping("scores", SourceSettings.model_validate(settings)))
+    table = Table(np.arange(len(block)), lambda path: block.maps.get(str(path[0])))
+    assembler.add(table.keep(is_map & stands))
     mapped, rejections = assembler.result()
-    block.map_rejections = [
-        each._replace(origin=int(block.lines[each.origin])) for each in rejections
-    ]
+    block.rejections += [each._replace(origin=int(block.lines[each.origin])) for each in rejections]
     plain = np.flatnonzero(~is_map & stands)
     whole = Spread.concat(
         [

@@ -1,8 +1,7 @@
-"""Numbers as people write them: 0,5 and 10% and $1,234.50."""
+"""A column of numbers. The whole file settles which decimal mark its amounts have."""
 
-import re
-from collections.abc import Iterable
-from decimal import Decimal
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import msgspec
 import numpy as np
@@ -10,16 +9,12 @@ import numpy as np
 from stream_calib.columns import Bools, Floats, Texts
 from stream_calib.files.options import DecimalMark
 from stream_calib.wire.buffers import byte_rows
+from stream_calib.wire.numbers import number_readings
+
+Survey = Callable[[], Iterable[Texts]]
+"""Reads a column again, from the file's first row to its last."""
 
 _decode_floats = msgspec.json.Decoder(list[float]).decode
-_PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d{1,4})?|nan|inf|infinity)", re.A | re.I)
-_CURRENCY = re.compile(r"\s*[$€£¥₹]\s*")
-_LEDGER_NEGATIVE = re.compile(r"^\((.*)\)$|^(.+)-$")
-_GROUPED = {
-    "point": re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:,\d\d)*,\d{3}|[\s'’]\d{3})+(\.\d*)?"),
-    "comma": re.compile(r"[+-]?[1-9]\d{0,2}(?:[.\s'’]\d{3})+(,\d*)?"),
-}
-_MAX_GROUPED_LENGTH = 40
 
 
 class Ambiguous(Exception):
@@ -31,56 +26,52 @@ class Ambiguous(Exception):
 
 
 class NumberReader:
-    """Reads one column, block after block, and remembers which decimal mark it has shown."""
-
-    def __init__(self, decimal: DecimalMark | None, *, may_be_large: bool) -> None:
-        self._stated = decimal
-        self._may_be_large = may_be_large
-        self._seen: set[str] = set()
+    def __init__(self, decimal: DecimalMark | None, survey: Survey, *, is_amount: bool) -> None:
+        self._stated = decimal if is_amount else None
+        self._survey = survey
+        self._is_amount = is_amount
 
     def read(self, cells: Texts, *, point_is_usual: bool = True) -> tuple[Floats, Bools]:
         """Return the numbers, and which cells are not one. An empty cell is NaN, and no fault."""
-        may_group = self._stated == "comma" or "comma" in self._seen or not point_is_usual
-        if not (self._may_be_large and may_group and self._stated != "point"):
-            numbers = plain_floats(cells, commas_are_points=not self._may_be_large)
-            if numbers is not None:
-                return numbers, np.zeros(len(cells), dtype=np.bool_)
+        numbers = plain_floats(cells, commas_are_points=not self._is_amount)
+        if numbers is not None and self._reads_points(cells, point_is_usual):
+            return numbers, np.zeros(len(cells), dtype=np.bool_)
         distinct, index = np.unique(cells, return_inverse=True)
-        readings = {cell: self._readings(cell) for cell in distinct.tolist()}
-        self._learn(readings.values())
-        values = [self._choose(*item, point_is_usual) for item in readings.items()]
+        values = [self._choose(cell, point_is_usual) for cell in distinct.tolist()]
         faulty = np.array([value is None for value in values], dtype=np.bool_)
         return np.array(values, dtype=np.float64)[index], faulty[index]
 
-    def _learn(self, readings: Iterable[dict[str, float]]) -> None:
-        self._seen.update(mark for marks in readings if len(marks) == 1 for mark in marks)
+    def _reads_points(self, cells: Texts, point_is_usual: bool) -> bool:
+        if self._stated or not self._is_amount:
+            return self._stated != "comma"
+        if not (np.strings.slice(cells, -4, -3) == b".").any():
+            return True
+        return self._marks == {"point"} or (point_is_usual and not self._marks)
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        """The decimal marks of the file's cells that have only one reading."""
+        marks: set[str] = set()
+        for cells in self._survey():
+            if "point" not in marks or plain_floats(cells) is None:
+                readings = map(self._readings, np.unique(cells).tolist())
+                marks.update(mark for each in readings if len(each) == 1 for mark in each)
+        return marks
 
     def _readings(self, cell: bytes) -> dict[str, float]:
-        text = cell.decode(errors="replace").strip().replace("\N{MINUS SIGN}", "-")
-        if not text:
+        if not (text := cell.decode(errors="replace").strip()):
             return {"point": np.nan, "comma": np.nan}
-        if self._may_be_large:
-            text = _LEDGER_NEGATIVE.sub(r"-\1\2", _CURRENCY.sub("", text))
-        percent = text.endswith("%")
-        text = text.removesuffix("%").rstrip()
-        readings = {}
-        for mark, point, other in (("point", ".", ","), ("comma", ",", ".")):
-            grouped = self._may_be_large and _GROUPED[mark].fullmatch(text[:_MAX_GROUPED_LENGTH])
-            plain = re.sub(rf"[\s'’{other}]", "", text) if grouped else text
-            if other not in plain and _PLAIN.fullmatch(plain := plain.replace(point, ".")):
-                readings[mark] = float(Decimal(plain) / 100 if percent else plain)
-        return readings
+        return number_readings(text, is_amount=self._is_amount)
 
-    def _choose(
-        self, cell: bytes, readings: dict[str, float], point_is_usual: bool
-    ) -> float | None:
-        if self._stated and self._may_be_large:
+    def _choose(self, cell: bytes, point_is_usual: bool) -> float | None:
+        readings = self._readings(cell)
+        if self._stated:
             return readings.get(self._stated)
         if len(set(map(repr, readings.values()))) < 2:
             return next(iter(readings.values()), None)
-        if len(self._seen) == 1:
-            return readings[min(self._seen)]
-        if point_is_usual and b"." in cell and not self._seen:
+        if len(self._marks) == 1:
+            return readings[min(self._marks)]
+        if point_is_usual and b"." in cell and not self._marks:
             return readings["point"]
         raise Ambiguous(
             cell,

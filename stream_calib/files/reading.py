@@ -28,6 +28,7 @@ from stream_calib.files.headers import OTHER, FileLayout
 from stream_calib.files.maps import has_map, spread
 from stream_calib.files.options import DEFAULT_OPTIONS, ReadOptions
 from stream_calib.files.tables import read_table
+from stream_calib.wire.tables import as_list
 
 _MAPS = ("scores", "class_scores")
 _ANY_SCORE = ("score", *_MAPS, "raw_score")
@@ -48,9 +49,6 @@ _OUTCOMES = FileLayout(("customer_id", "event_time"), optional=("model", "target
 _REVENUE = FileLayout(("segment", "customer_id", "event_time", "revenue"))
 _SUPPRESSIONS = FileLayout(("customer_id", "action", "event_time"))
 
-_LABELS = {b"0": 0, b"1": 1, b"false": 0, b"true": 1, b"no": 0, b"yes": 1}
-_LABELS |= {b"n": 0, b"y": 1, b"f": 0, b"t": 1}
-_LABELS |= {b"%d%s" % (n, end): n for n in (0, 1) for end in (b".0", b",0", b".00", b",00")}
 _ACTIONS = (b"suppress", b"allow", b"erase")
 
 
@@ -66,6 +64,7 @@ def read_scores(path: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Iterato
             )
         scores, _ = _scores(block, cells, _SCORES)
         yield ScoreChunk(*_common(block), scores)
+    cells.finish()
 
 
 def read_unlabelled(
@@ -82,6 +81,7 @@ def read_unlabelled(
         scores, rows = _scores(block, cells, layout)
         others = {name: column[rows] for name, column in (weight | _others(block)).items()}
         yield JudgedChunk(*_common(block), scores, probability[rows], threshold[rows], others)
+    cells.finish()
 
 
 def read_labelled(
@@ -93,13 +93,11 @@ def read_labelled(
     layout = replace(_LABELLED, required=(*_LABELLED.required, *wanted))
     for block in read_table(path, layout, options):
         is_binary = ~has_map(block)
-        label = cells.choice(block, "label", _LABELS, is_binary) == 1
+        label = cells.labels(block, is_binary)
         true_class = block.column("label")
-        for row in np.flatnonzero(~is_binary).tolist():
-            classes = block.maps["class_scores"][row]
-            if isinstance(classes, dict) and true_class[row] not in (
-                str(c).encode() for c in classes
-            ):
+        for row, classes in enumerate(as_list(block.maps.get("class_scores", []))):
+            given = true_class[row].decode(errors="replace")
+            if isinstance(classes, dict) and given not in map(str, classes):
                 block.reject_row(row, Reason.INVALID_FIELD, "label is none of the row's classes")
         weight = _weights(block, cells) if "weight" in block.cells else np.ones(len(block))
         probability, threshold = _judgement(block, cells)
@@ -109,6 +107,7 @@ def read_labelled(
         yield LabelledChunk(
             *_common(block), scores, probability[rows], threshold[rows], others, label, weight[rows]
         )
+    cells.finish()
 
 
 def read_outcomes(path: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[OutcomeChunk]:
@@ -116,9 +115,9 @@ def read_outcomes(path: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Itera
     for block in read_table(path, _OUTCOMES, options):
         outcomes = Outcomes(
             block.lines,
-            cells.text(block, "customer_id"),
+            cells.customers(block),
             cells.text(block, "model", required=False),
-            cells.text(block, "target", required=False),
+            cells.name(block, "target"),
             cells.time(block, "event_time"),
         )
         yield OutcomeChunk(*_common(block), outcomes.take(block.accepted()))
@@ -130,7 +129,7 @@ def read_revenue(path: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Iterat
         revenue = Revenue(
             block.lines,
             cells.text(block, "segment"),
-            cells.text(block, "customer_id"),
+            cells.customers(block),
             cells.time(block, "event_time"),
             cells.number(block, "revenue"),
         )
@@ -146,7 +145,7 @@ def read_suppressions(
     for block in read_table(path, _SUPPRESSIONS, options):
         suppressions = Suppressions(
             block.lines,
-            cells.text(block, "customer_id"),
+            cells.customers(block, exact=True),
             np.array(_ACTIONS)[cells.choice(block, "action", codes)],
             cells.time(block, "event_time"),
         )
@@ -189,18 +188,21 @@ def _scores(
     has_time = "event_time" in layout.required or block.column("event_time").any()
     scores = Scores(
         origin=block.lines,
-        customer_id=cells.text(block, "customer_id", required="customer_id" in layout.required),
+        customer_id=cells.customers(block, required="customer_id" in layout.required),
         model=cells.text(block, "model"),
         model_version=cells.text(block, "model_version"),
-        target=cells.text(block, "target", required=False),
+        target=cells.name(block, "target"),
         score=cells.number(block, "score", required=~has_map(block)),
         event_time=cells.time(block, "event_time") if has_time else np.zeros_like(block.lines),
         class_count=np.zeros_like(block.lines),
     )
     if not block.maps:
         accepted = block.accepted()
-        return scores.take(accepted), accepted
-    each = spread(block, scores.target, scores.score)
+        scores = scores.take(accepted)
+        cells.high_scores.add(scores)
+        return scores, accepted
+    each = spread(block, scores.target, scores.score, cells.steps)
     shared = scores.take(each.row)
     whole = replace(shared, target=each.target, score=each.score, class_count=each.class_count)
+    cells.high_scores.add(whole)
     return whole, each.row

@@ -15,6 +15,7 @@ from stream_calib.errors import StreamCalibError
 from stream_calib.events import Rejection, Scores
 from stream_calib.operations.preflight import is_free, try_clients
 from stream_calib.operations.resuming import gaps
+from stream_calib.operations.source_guide import guide
 from stream_calib.registry.checks import idle_inputs
 from stream_calib.registry.versions import Version
 from stream_calib.segments.calibrating import calibrate
@@ -25,6 +26,8 @@ from stream_calib.topics.conflicts import conflicts, describe_other_registry
 from stream_calib.topics.layout import TopicLayout
 from stream_calib.topics.marks import Marks, read_marks
 from stream_calib.topics.provisioning import join_partitions, unsafe_settings
+from stream_calib.wire.discovery import discover
+from stream_calib.wire.doubts import HighScores
 from stream_calib.wire.outputs import EventWriter
 from stream_calib.wire.schema_registry import open_schema_registry
 from stream_calib.wire.sources import OutcomeSource, ScoreSource, SuppressionSource
@@ -167,6 +170,12 @@ class _Check:
         for row in range(min(_SHOWN, len(events))):
             yield Finding("", f"  {_describe_row(events, row)}")
         yield from _causes(decoded.rejections, messages)
+        yield from (Finding("warn", f"Source {topic}: {each}") for each in decoded.warnings)
+        is_unmapped = not len(events) and len(messages) > decoded.skipped_null
+        if is_unmapped and (
+            found := discover(source.kind, source.settings, messages, self._schemas)
+        ):
+            yield from (Finding("", f"  {line}") for line in guide(source.kind, found))
         if isinstance(events, Scores) and len(events):
             yield from self._calibrated(source.settings, events, messages)
 
@@ -181,6 +190,9 @@ class _Check:
             done += f", such as {raw:.4g} to {probability:.4g}"
         yield Finding("warn" if result.rejections else "ok", f"Source {source.topic}: {done}")
         yield from _causes(result.rejections, messages)
+        (high := HighScores()).add(scores)
+        for warning in high.warnings("a path such as out[label=yes].score"):
+            yield Finding("warn", f"Source {source.topic}: {warning}")
 
     def _sample(self, topic: str) -> list[Message] | None:
         cluster = self._cluster

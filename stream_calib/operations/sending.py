@@ -51,8 +51,9 @@ class Sender:
 
     def check_file(self, path: Path, options: ReadOptions, show: Callable[[float], None]) -> None:
         """A file that is unreadable halfway must not be half sent. A pipe can only be read once."""
-        for chunk in read_scores(path, options) if path.is_file() else ():
+        for chunk in read_scores(path, options) if path.is_file() or path.is_dir() else ():
             self._timestamps(chunk.scores)
+            self._writer.check(chunk.scores)
             show(chunk.progress)
 
     def send_file(

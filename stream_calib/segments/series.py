@@ -65,7 +65,11 @@ def series_names(scores: Scores) -> Texts:
 
 
 def event_starts(scores: Scores) -> Bools:
-    return run_starts(scores.origin)
+    """Mark the first class of each multi-class score. One origin may hold several."""
+    rows, counts = np.arange(len(scores)), scores.class_count
+    first = np.maximum.accumulate(rows * (run_starts(scores.origin) | run_starts(counts)))
+    starts: Bools = (rows - first) % counts.clip(1) == 0
+    return starts
 
 
 @cache

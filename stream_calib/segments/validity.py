@@ -40,7 +40,10 @@ def in_range(scores: Scores) -> tuple[Scores, list[Rejection]]:
     scores, rejections = reject(
         replace(scores, score=given.clip(0, 1) + 0.0),  # Adding 0 turns -0 into 0.
         outside,
-        lambda row: (Reason.INVALID_SCORE, f"score {given[row]} is outside [0, 1]"),
+        lambda row: (
+            Reason.INVALID_SCORE,
+            f"score {given[row]} is outside [0, 1]{_remedy(given[row])}",
+        ),
     )
     if not scores.class_count.any():
         return scores, rejections
@@ -49,27 +52,35 @@ def in_range(scores: Scores) -> tuple[Scores, list[Rejection]]:
     uneven = (scores.class_count > 0) & (
         abs(sums - 1) > _SUM_ROUNDING + _ROUNDING * scores.class_count
     )
+    detail = "class scores sum to {:.7g}; to divide by that, `convert` score with `normalise`"
     scores, more = reject(
-        scores, uneven, lambda row: (Reason.INVALID_SCORE, f"class scores sum to {sums[row]:.7g}")
+        scores, uneven, lambda row: (Reason.INVALID_SCORE, detail.format(sums[row]))
     )
     return scores, rejections + more
+
+
+def _remedy(score: float) -> str:
+    if not np.isfinite(score):
+        return ""
+    return "; `convert` score with `log-odds` if it is a margin, or with `clip` if it overshoots"
 
 
 def reject(
     scores: Scores, bad: Bools, why: Callable[[int], tuple[Reason, str]]
 ) -> tuple[Scores, list[Rejection]]:
-    """Take out the bad rows, and with a bad class the rest of its event."""
+    """Take out the bad rows, and with a bad class the rest of its multi-class score."""
     if not bad.any():
         return scores, []
     rejections = []
+    events = event_starts(scores).cumsum()
     rejected_events: set[int] = set()
     for row in bad.nonzero()[0].tolist():
         origin = int(scores.origin[row])
         if not scores.class_count[row]:
             rejections.append(Rejection(origin, *why(row), scores.target[row].decode() or None))
-        elif origin not in rejected_events:
-            rejected_events.add(origin)
+        elif events[row] not in rejected_events:
+            rejected_events.add(events[row])
             rejections.append(Rejection(origin, *why(row)))
     if rejected_events:
-        bad = bad | np.isin(scores.origin, list(rejected_events))
+        bad = bad | np.isin(events, list(rejected_events))
     return scores.take((~bad).nonzero()[0]), rejections

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from stream_calib.columns import Bools, Ints, Texts
 from stream_calib.events import Outcomes, Reason, Rejection, Scores, Suppressions
 from stream_calib.wire.conversion import Faults, number_column, text_column, time_column
+from stream_calib.wire.items import row_rejections
 from stream_calib.wire.limits import MAX_MAP_ENTRIES
 from stream_calib.wire.mapping import ACTIONS, CALIBRATED_MARKS, FieldMapping
 from stream_calib.wire.tables import Column, Maps, Table, as_list, keep_rows, present
@@ -22,7 +23,7 @@ _CALIBRATED = "the event has `probability` and `raw_score`, so it is calibrated 
 
 
 class Assembler(Generic[E]):
-    """Collects the events and rejections of the tables of one batch."""
+    """Collects the events and rejections of one batch, from tables that have our names."""
 
     def __init__(self, events: type[E], mapping: FieldMapping) -> None:
         self._events: type[E] = events
@@ -61,14 +62,14 @@ class Assembler(Generic[E]):
     def _add_scores(self, table: Table) -> None:
         mapping = self._mapping
         if mapping.refuses_calibrated:
-            raw = present(table.column(CALIBRATED_MARKS[0]))
-            calibrated = None if raw is None else present(table.column(CALIBRATED_MARKS[1]))
+            raw = present(table.column(CALIBRATED_MARKS[:1]))
+            calibrated = None if raw is None else present(table.column(CALIBRATED_MARKS[1:]))
             if raw is not None and calibrated is not None:
                 table = self._reject(
                     table, raw & calibrated, Reason.ALREADY_CALIBRATED, _CALIBRATED
                 )
         first, *others = mapping.shapes
-        found = {name: present(table.column(mapping.paths[name])) for name in others}
+        found = {name: present(table.column((name,))) for name in others}
         shapes = {name: rows for name, rows in found.items() if rows is not None}
         if not shapes:
             self._add_shape(table, first)
@@ -89,7 +90,7 @@ class Assembler(Generic[E]):
         columns = {n: rows.read(n, text_column) for n in ("customer_id", "model", "model_version")}
         if shape == "score":
             columns["target"] = rows.read("target", _optional_text)
-            columns["score"] = rows.read("score", number_column)
+            columns["score"] = self._mapping.steps.scores(rows.read("score", number_column))
             columns["class_count"] = np.zeros(len(table.origins), np.int64)
         columns["event_time"] = rows.read("event_time", time_column)
         if shape == "score":
@@ -100,8 +101,10 @@ class Assembler(Generic[E]):
     def _add_maps(self, rows: "_Rows", columns: dict[str, NDArray[Any]], shape: str) -> None:
         maps = rows.read_maps(shape)
         owners = np.repeat(np.arange(len(maps.counts)), maps.counts)
-        targets, key_faults = text_column(maps.keys)
-        scores, score_faults = number_column(maps.values)
+        steps = self._mapping.steps
+        targets, key_faults = text_column(steps.values("target", maps.keys))
+        scores, score_faults = number_column(steps.values("score", maps.values))
+        scores = steps.scores(scores)
         usable = np.ones(len(owners), np.bool_)
         if faults := score_faults | key_faults:
             keys, label = as_list(maps.keys), self._mapping.label(shape)
@@ -115,14 +118,18 @@ class Assembler(Generic[E]):
                 elif row not in rows.faults:
                     origin, target = int(rows.table.origins[row]), _printable(keys[entry])
                     self.rejections.append(Rejection(origin, fault.reason, detail, target))
-        usable &= self._report(rows)[owners]
-        if not usable.all():
-            owners, targets, scores = owners[usable], targets[usable], scores[usable]
         class_count = np.zeros(len(owners), np.int64)
         if shape == "class_scores" and len(owners):
             class_count = maps.counts[owners]
             order = _by_class(owners, targets, class_count)
-            targets, scores = targets[order], scores[order]
+            targets, scores = targets[order], steps.class_scores(scores, owners)[order]
+            twice = (targets[1:] == targets[:-1]) & (owners[1:] == owners[:-1])
+            for row in owners[1:][twice].tolist():
+                rows.faults.setdefault(row, Fault(Reason.INVALID_FIELD, "a class is there twice"))
+        usable &= self._report(rows)[owners]
+        if not usable.all():
+            owners, targets, scores = owners[usable], targets[usable], scores[usable]
+            class_count = class_count[usable]
         columns["origin"] = rows.table.origins
         columns = {name: column[owners] for name, column in columns.items()}
         columns |= {"target": targets, "score": scores, "class_count": class_count}
@@ -130,20 +137,23 @@ class Assembler(Generic[E]):
 
     def _keep(self, rows: "_Rows", columns: dict[str, NDArray[Any]]) -> None:
         events = self._events(origin=rows.table.origins, **columns)
-        self._parts.append(events.take(self._report(rows)) if rows.faults else events)
+        self._parts.append(
+            events.take(self._report(rows, columns.get("target"))) if rows.faults else events
+        )
 
-    def _report(self, rows: "_Rows") -> Bools:
+    def _report(self, rows: "_Rows", targets: Texts | None = None) -> Bools:
         """Turn the faults into rejections, and mark the rows that have none."""
         good = np.ones(len(rows.table.origins), np.bool_)
-        for row, fault in rows.faults.items():
-            good[row] = False
-            self.rejections.append(
-                Rejection(int(rows.table.origins[row]), fault.reason, fault.detail)
-            )
+        good[list(rows.faults)] = False
+        self.rejections += row_rejections(
+            rows.table.origins,
+            rows.faults,
+            lambda row: None if targets is None else targets[row].decode() or None,
+        )
         return good
 
     def _reject(self, table: Table, rows: Bools, reason: Reason, detail: str) -> Table:
-        self.rejections += [Rejection(o, reason, detail) for o in table.origins[rows].tolist()]
+        self.rejections += [Rejection(o, reason, detail) for o in set(table.origins[rows].tolist())]
         return table.keep(~rows)
 
 
@@ -159,7 +169,7 @@ class _Rows:
     def column(self, name: str) -> Column | None:
         if name in self._mapping.constants:
             return [self._mapping.constants[name]] * self._count
-        return self.table.column(self._mapping.paths[name])
+        return self.table.column((name,))
 
     def read(self, name: str, convert: Converter) -> NDArray[Any]:
         constant = self._mapping.constants.get(name)
@@ -169,7 +179,7 @@ class _Rows:
             values = one.repeat(self._count)
             faults = dict.fromkeys(range(self._count), faults[0]) if faults else {}
         else:
-            values, faults = convert(column)
+            values, faults = convert(self._mapping.steps.values(name, column))
         self._note(name, faults)
         return values
 
@@ -192,16 +202,8 @@ class _Rows:
 
     def _as_maps(self, name: str, values: list[Any]) -> Maps:
         if set(map(type, values)) != {dict}:
-            self._note(
-                name,
-                {
-                    row: Fault(Reason.MISSING_FIELD, "is missing")
-                    if value is None
-                    else Fault(Reason.INVALID_FIELD, f"must be a map, not {describe(value)}")
-                    for row, value in enumerate(values)
-                    if not isinstance(value, Mapping)
-                },
-            )
+            odd = {row: v for row, v in enumerate(values) if not isinstance(v, Mapping)}
+            self._note(name, {row: _no_map(value) for row, value in odd.items()})
             values = [dict(value) if isinstance(value, Mapping) else {} for value in values]
         return Maps(
             np.fromiter(map(len, values), np.int64, len(values)),
@@ -217,6 +219,15 @@ class _Rows:
         for row, fault in faults.items():
             if row not in self.faults:
                 self.faults[row] = Fault(fault.reason, f"{label} {fault.detail}")
+
+
+def _no_map(value: object) -> Fault:
+    if isinstance(value, Fault):
+        return value
+    if value is None:
+        return Fault(Reason.MISSING_FIELD, "is missing")
+    remedy = "; name its items with `classes`" if isinstance(value, list) else ""
+    return Fault(Reason.INVALID_FIELD, f"must be a map, not {describe(value)}{remedy}")
 
 
 def _kind(name: str) -> str:

@@ -60,7 +60,7 @@ def broken_texts(column: Texts, lengths: Ints) -> Bools | None:
 
 def decode_texts(column: Texts) -> list[str]:
     """`columns.strings`, with one call of the codec for the whole column."""
-    return b"\0".join(column.tolist()).decode().split("\0") if len(column) else []
+    return b"\0".join(column.tolist()).decode(errors="replace").split("\0") if len(column) else []
 
 
 def _is_utf8(text: bytes) -> bool:

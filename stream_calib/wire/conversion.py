@@ -5,8 +5,6 @@ Each function converts the ordinary values in bulk, and leaves the few others to
 """
 
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime, timedelta
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,10 +12,12 @@ from numpy.typing import NDArray
 
 from stream_calib.columns import MAX_TEXT_BYTES, Floats, Ints, Texts
 from stream_calib.wire.buffers import PADDING, byte_rows, decimal_texts, gather_texts
+from stream_calib.wire.dates import iso_times
 from stream_calib.wire.tables import Column, Typed, as_list, map_past_errors
 from stream_calib.wire.values import (
     EARLIEST,
     LATEST,
+    NULL_TEXT,
     SECONDS_BELOW,
     Fault,
     Instant,
@@ -29,13 +29,19 @@ from stream_calib.wire.values import (
 
 Faults = dict[int, Fault]
 
-_EPOCH = datetime(1970, 1, 1)
-_EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
 _FEW = 24
 """Below this many values, a loop costs less than the calls to NumPy."""
 
 
 def text_column(column: Column, required: bool = True) -> tuple[Texts, Faults]:
+    texts, faults = _texts(column, required)
+    if b"\\" in texts.tobytes():
+        null, texts = _rows(texts == NULL_TEXT.encode()), texts.copy()
+        faults |= _settle(texts, Typed(texts), null, lambda value: to_text(value, required))
+    return texts, faults
+
+
+def _texts(column: Column, required: bool) -> tuple[Texts, Faults]:
     if isinstance(column, Typed) and column.values.dtype.kind == "S":
         empty = _rows(byte_rows(column.values)[:, 0] == 0) if required else []
         return column.values, _settle(column.values, column, empty, to_text)
@@ -142,8 +148,9 @@ def _bulk_times(values: list[Any]) -> tuple[Ints, list[int]]:
         return micros // 1000, odd + _rows(~plain)
     if isinstance(sample, str):
         if not sample.isdigit():
-            times, failed = _iso_times(values)
-            return times, odd + failed
+            texts = _bulk_texts(values, required=False)[0]
+            times, done = iso_times(np.zeros(count, "S1") if texts is None else texts)
+            return times, odd + _rows(~done)
         digits = [v if len(v) > 8 and v.isdigit() and v.isascii() else None for v in values]
         values, failed = map_past_errors(int, digits, (TypeError, ValueError), 0)
         odd += failed
@@ -153,23 +160,6 @@ def _bulk_times(values: list[Any]) -> tuple[Ints, list[int]]:
         odd += [row for row, value in enumerate(values) if abs(value) >= 2**63]
         numbers = np.array([value if abs(value) < 2**63 else 0 for value in values], np.int64)
     return numbers if kind is Instant else epochs_to_millis(numbers), odd
-
-
-def _iso_times(values: list[str]) -> tuple[Ints, list[int]]:
-    moments, odd = map_past_errors(datetime.fromisoformat, values, (ValueError,), None)
-    epoch = _EPOCH_UTC if moments[0] is None or moments[0].tzinfo else _EPOCH
-    if epoch is _EPOCH:
-        # Some runs of digits also parse as a time with no offset, but are epoch numbers.
-        odd += [row for row, value in enumerate(values) if value[4:5] != "-"]
-    since_epoch = epoch.__rsub__  # type: ignore[attr-defined]
-    spans, failed = map_past_errors(since_epoch, moments, (TypeError,), timedelta())
-    for row in odd:
-        spans[row] = timedelta()
-    days, seconds, micros = (
-        np.fromiter(map(attrgetter(part), spans), np.int64, len(spans))
-        for part in ("days", "seconds", "microseconds")
-    )
-    return days * 86_400_000 + seconds * 1000 + micros // 1000, odd + failed
 
 
 def _settle(

@@ -6,6 +6,7 @@ import numpy as np
 
 from stream_calib.columns import Ints
 from stream_calib.wire.paths import KEY, TIMESTAMP, FieldPath, in_envelope
+from stream_calib.wire.records import follow
 from stream_calib.wire.tables import Column, Message, Table, Typed
 
 
@@ -15,8 +16,8 @@ def with_envelope(table: Table, messages: Sequence[Message]) -> Table:
     def column(path: FieldPath) -> Column | None:
         if not in_envelope(path):
             return table.column(path)
-        if path == KEY:
-            return [message.key() for message in _chosen(messages, table.origins)]
+        if path[:1] == KEY:
+            return follow([each.key() for each in _chosen(messages, table.origins)], path[1:])
         if path == TIMESTAMP:
             stamps = [message.timestamp()[1] for message in _chosen(messages, table.origins)]
             times = np.array(stamps, np.int64)
@@ -36,4 +37,5 @@ def header_values(messages: Sequence[Message], rows: Ints, name: str) -> list[by
 
 
 def _chosen(messages: Sequence[Message], rows: Ints) -> Sequence[Message]:
-    return messages if len(rows) == len(messages) else [messages[row] for row in rows.tolist()]
+    is_all = len(rows) == len(messages) and np.diff(rows).all()
+    return messages if is_all else [messages[row] for row in rows.tolist()]

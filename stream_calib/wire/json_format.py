@@ -1,7 +1,7 @@
 """JSON messages as tables. Only the fields that are wanted become Python objects."""
 
+import re
 from collections.abc import Iterable, Iterator
-from functools import cache
 from itertools import compress
 from operator import attrgetter
 from typing import Any
@@ -11,62 +11,96 @@ import numpy as np
 
 from stream_calib.columns import Ints
 from stream_calib.events import Reason, Rejection
-from stream_calib.wire.limits import MAX_MAP_ENTRIES, MAX_NESTING, TOO_DEEP, TOO_MANY_ENTRIES
-from stream_calib.wire.paths import FieldPath, PathTree, follow, tree_of
+from stream_calib.wire.json_text import JSON_ERRORS, count_entries, decode_json
+from stream_calib.wire.limits import MAX_MAP_ENTRIES, MAX_NESTING
+from stream_calib.wire.paths import EACH, FieldPath, PathTree, tree_of
 from stream_calib.wire.payloads import Payloads
+from stream_calib.wire.records import dict_fields, table_of_records
 from stream_calib.wire.schema_registry import PREFIX_SIZES
-from stream_calib.wire.tables import Table, map_past_errors, table_of_records
-from stream_calib.wire.values import describe
+from stream_calib.wire.tables import Table, map_past_errors
+from stream_calib.wire.values import Fault, describe
 
-_ERRORS = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
 _PREFIX_SIZE = np.array([PREFIX_SIZES.get(byte, 0) for byte in range(256)], np.uint8)
-_DEPTH_CHANGE = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
 
 class JsonFormat:
-    def __init__(self, paths: Iterable[FieldPath]) -> None:
-        self._wanted = tree_of(paths)
-        self._decode = msgspec.json.Decoder(_type_of(self._wanted)).decode
+    """`as_written` keeps numbers with a fraction as text."""
+
+    def __init__(self, paths: Iterable[FieldPath], *, as_written: bool = False) -> None:
+        self._as_written = as_written
+        wanted = tree_of(paths)
+        kind: Any = dict[str, Any]
+        if wanted.path is not None or not all(isinstance(step, str) for step in wanted.steps):
+            kind = dict[str, Any] | list[Any]
+        elif _is_struct(wanted):
+            has_envelope = "payload" in wanted.steps and "schema" not in wanted.steps
+            kind = _struct_of(wanted, {"schema": msgspec.Raw} if has_envelope else {})
+        self._takes_lists = kind == dict[str, Any] | list[Any]
+        self._decode = msgspec.json.Decoder(kind, float_hook=str if as_written else None).decode
 
     def tables(self, payloads: Payloads, rows: Ints) -> Iterator[Table]:
         for run in payloads.runs(_within_limits(payloads, rows)):
             texts = _unframed(payloads, run)
-            events, failed = map_past_errors(self._decode, texts, _ERRORS, None)
+            events, failed = map_past_errors(self._decode, texts, JSON_ERRORS, None)
             if not failed:
-                yield self._table(run, events)
+                yield table_of_records(events, run, _struct_fields)
                 continue
             good = np.ones(len(run), np.bool_)
             good[failed] = False
-            yield self._table(run[good], list(compress(events, good.tobytes())))
-            yield _one_by_one(payloads, run[failed], [texts[index] for index in failed])
+            yield table_of_records(
+                list(compress(events, good.tobytes())), run[good], _struct_fields
+            )
+            yield self._one_by_one(payloads, run[failed], [texts[index] for index in failed])
 
-    def _table(self, rows: Ints, events: list[Any]) -> Table:
-        @cache
-        def column(path: FieldPath) -> list[Any]:
-            items, tree = events, self._wanted
-            while path and _is_struct(tree):
-                name = f"f{list(tree.steps).index(path[0])}"
-                try:
-                    items = list(map(attrgetter(name), items))
-                except AttributeError:
-                    items = [getattr(item, name, None) for item in items]
-                tree, path = tree.steps[path[0]], path[1:]
-            return follow(items, path)
-
-        return Table(rows, column)
+    def _one_by_one(self, payloads: Payloads, rows: Ints, texts: list[bytes]) -> Table:
+        """Read the events that are not shaped as the paths expect, or say why they are not JSON."""
+        records, origins = [], []
+        for row, text in zip(rows.tolist(), texts, strict=True):
+            try:
+                record = decode_json(text, as_written=self._as_written)
+            except JSON_ERRORS as error:
+                detail = f"the value is not JSON: {str(error).removeprefix('JSON is malformed: ')}"
+            else:
+                if isinstance(record, dict) or (self._takes_lists and isinstance(record, list)):
+                    records.append(record)
+                    origins.append(row)
+                    continue
+                detail = f"the value must be a JSON object, not {describe(record)}"
+                detail += "; for a list, begin the paths with [*]" * isinstance(record, list)
+            payloads.rejections.append(Rejection(row, Reason.UNDECODABLE, detail))
+        return table_of_records(records, origins)
 
 
 def _is_struct(tree: PathTree) -> bool:
-    plain = all(isinstance(step, str) and step.isidentifier() for step in tree.steps)
+    """`values` may be that of a sparse vector, which is read whole."""
+    names = [step for step in tree.steps if isinstance(step, str) and step != "values"]
+    plain = len(names) == len(tree.steps) and not re.search(r'[\\"\0-\x1f]', "".join(names))
     return plain and tree.path is None
 
 
 def _type_of(tree: PathTree) -> Any:
-    if not _is_struct(tree):
-        return Any
-    names = {f"f{number}": str(step) for number, step in enumerate(tree.steps)}
-    fields = [(name, _type_of(tree.steps[step]) | None, None) for name, step in names.items()]
-    return msgspec.defstruct("Event", fields, rename=names, gc=False)
+    if tree.path is None and list(tree.steps) == [EACH]:
+        return list[_type_of(tree.steps[EACH])] | str | None  # type: ignore[misc]
+    return _struct_of(tree, {}) | str | None if _is_struct(tree) else Any
+
+
+def _struct_of(tree: PathTree, more: dict[str, Any]) -> Any:
+    types = {str(step): _type_of(branch) for step, branch in tree.steps.items()} | more
+    fields = [(_attribute(name), kind, None) for name, kind in types.items()]
+    return msgspec.defstruct("Event", fields, rename={_attribute(n): n for n in types}, gc=False)
+
+
+def _attribute(name: str) -> str:
+    return f"f{name.encode().hex()}"
+
+
+def _struct_fields(items: list[Any], name: str) -> list[Any]:
+    attribute = _attribute(name)
+    try:
+        return list(map(attrgetter(attribute), items))
+    except AttributeError:
+        others = dict_fields(items, name)
+        return [getattr(item, attribute, other) for item, other in zip(items, others, strict=True)]
 
 
 def _unframed(payloads: Payloads, rows: Ints) -> list[bytes]:
@@ -76,24 +110,6 @@ def _unframed(payloads: Payloads, rows: Ints) -> list[bytes]:
     if not sizes.any():
         return texts
     return [text[size:] for text, size in zip(texts, sizes.tolist(), strict=True)]
-
-
-def _one_by_one(payloads: Payloads, rows: Ints, texts: list[bytes]) -> Table:
-    """Read the events that are not shaped as the paths expect, or say why they are not JSON."""
-    records, origins = [], []
-    for row, text in zip(rows.tolist(), texts, strict=True):
-        try:
-            record = msgspec.json.decode(text)
-        except _ERRORS as error:
-            detail = f"the value is not JSON: {str(error).removeprefix('JSON is malformed: ')}"
-        else:
-            if isinstance(record, dict):
-                records.append(record)
-                origins.append(row)
-                continue
-            detail = f"the value must be a JSON object, not {describe(record)}"
-        payloads.rejections.append(Rejection(row, Reason.UNDECODABLE, detail))
-    return table_of_records(records, origins)
 
 
 def _within_limits(payloads: Payloads, rows: Ints) -> Ints:
@@ -107,18 +123,9 @@ def _within_limits(payloads: Payloads, rows: Ints) -> Ints:
         suspects += run[many | (ends - starts > 2 * MAX_MAP_ENTRIES)].tolist()
     refused = []
     for row in suspects:
-        if detail := _excess(_unframed(payloads, np.array([row]))[0]):
-            payloads.rejections.append(Rejection(row, Reason.TOO_LARGE, detail))
+        try:
+            count_entries(_unframed(payloads, np.array([row]))[0])
+        except Fault as fault:
+            payloads.rejections.append(Rejection(row, fault.reason, fault.detail))
             refused.append(row)
     return np.setdiff1d(rows, refused, assume_unique=True) if refused else rows
-
-
-def _excess(text: bytes) -> str | None:
-    data = np.frombuffer(text.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
-    unquoted = data[~np.logical_xor.accumulate(data == ord('"'))]
-    changes = _DEPTH_CHANGE[unquoted]
-    if changes.cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING:
-        return TOO_DEEP
-    # An entry follows a comma or an opening bracket.
-    entries = np.count_nonzero((unquoted == ord(",")) | (changes > 0))
-    return TOO_MANY_ENTRIES if entries > MAX_MAP_ENTRIES else None

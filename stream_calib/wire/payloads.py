@@ -1,6 +1,7 @@
 """The values of one poll's messages, and what a format does with them."""
 
 from collections.abc import Iterator, Sequence
+from math import inf
 from typing import Protocol
 
 import numpy as np
@@ -14,10 +15,15 @@ from stream_calib.wire.tables import Message, Table
 _RUN_BYTES = 2**20
 
 
+class BatchTooCostly(Exception):
+    """One batch has used up its time for looking up schemas, or its room. A smaller will do."""
+
+
 class Payloads:
     """The values laid end to end. A row is a message's place in the poll."""
 
-    def __init__(self, messages: Sequence[Message]) -> None:
+    def __init__(self, messages: Sequence[Message], max_expanded: float = inf) -> None:
+        self._room = max_expanded
         self.messages = messages
         self.rejections: list[Rejection] = []
         self.skipped = 0
@@ -45,6 +51,11 @@ class Payloads:
         large = self.sizes[rows] > MAX_EVENT_BYTES
         self.reject(rows[large], Reason.TOO_LARGE, f"the event has over {MAX_EVENT_BYTES:,} bytes")
         return rows[~large]
+
+    def count_expanded(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise BatchTooCostly
 
     def reject(self, rows: Ints, reason: Reason, detail: str) -> None:
         self.rejections += [Rejection(row, reason, detail) for row in rows.tolist()]

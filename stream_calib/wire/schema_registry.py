@@ -1,16 +1,17 @@
 """A Confluent-compatible Schema Registry. Only its definite "no such schema" rejects an event."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import UUID
 
 from stream_calib.errors import StreamCalibError, Unavailable, UsageError
 from stream_calib.events import Reason
 from stream_calib.settings import SchemaRegistrySettings
 from stream_calib.wire.avro.schemas import Schema
+from stream_calib.wire.payloads import BatchTooCostly
 from stream_calib.wire.schema_registry_access import BearerTokens, client_options
 from stream_calib.wire.values import Fault
 
@@ -25,8 +26,9 @@ _NOT_FOUND = (40401, 40402, 40403)
 _LAST_ID = 2**31 - 1
 
 
-class OutOfTime(Exception):
-    """One batch has used up its time for looking up schemas. A smaller one will do."""
+_Parsed = TypeVar("_Parsed")
+_Parser = Callable[[str, Mapping[str, str]], _Parsed]
+"""Takes a schema's text, and those of its references by name. Raises ValueError."""
 
 
 class _Refusal(Exception):
@@ -47,7 +49,7 @@ class SchemaRegistry:
         self._library = schema_registry
         self._auto_register = settings.auto_register
         self._context = f":.{settings.context.lstrip('.')}:" if settings.context else ""
-        self._schemas: dict[tuple[str | None, int | UUID], Schema | Fault] = {}
+        self._schemas: dict[tuple[str | None, int | UUID, str], Any] = {}
         """By subject too, since an id is unique only within the subject's context."""
         self.lookup_seconds = 0.0
         """Spent on looking up ids since `limit_lookups`."""
@@ -82,16 +84,22 @@ class SchemaRegistry:
 
     def schema(self, schema_id: int | UUID, subject: str | None = None) -> Schema:
         """Raise Fault if there is no such Avro schema."""
-        if (subject, schema_id) not in self._schemas:
+        return self.parsed(schema_id, subject, "AVRO", _avro)
+
+    def parsed(
+        self, schema_id: int | UUID, subject: str | None, kind: str, parse: _Parser[_Parsed]
+    ) -> _Parsed:
+        """Raise Fault if there is no such schema of this kind."""
+        if (key := (subject, schema_id, kind)) not in self._schemas:
             if self.lookup_seconds > self._lookup_limit:
-                raise OutOfTime
+                raise BatchTooCostly
             began = time.monotonic()
             try:
                 qualified = _qualified(subject or "", self._context)
-                self._schemas[subject, schema_id] = self._fetch(schema_id, qualified)
+                self._schemas[key] = self._fetch(schema_id, qualified, kind, parse)
             finally:
                 self.lookup_seconds += time.monotonic() - began
-        found = self._schemas[subject, schema_id]
+        found: _Parsed | Fault = self._schemas[key]
         if isinstance(found, Fault):
             raise Fault(found.reason, found.detail)
         return found
@@ -120,12 +128,17 @@ class SchemaRegistry:
             raise self._not_a_registry(refusal) from None
 
     def latest(self, subject: str) -> tuple[Schema, bytes]:
-        """The subject's newest schema, and the framing for its events."""
+        """The subject's newest Avro schema, and the framing for its events."""
+        return self.latest_parsed(subject, "AVRO", _avro)
+
+    def latest_parsed(
+        self, subject: str, kind: str, parse: _Parser[_Parsed]
+    ) -> tuple[_Parsed, bytes]:
         subject = _qualified(subject, self._context)
         try:
             with self._asking():
                 schema_id = self._client.get_version(subject).schema_id
-            return self.schema(schema_id or 0, subject), _prefix(schema_id)
+            return self.parsed(schema_id or 0, subject, kind, parse), _prefix(schema_id)
         except _Refusal as refusal:
             if refusal.code not in _NOT_FOUND:
                 raise self._not_a_registry(refusal) from None
@@ -133,7 +146,7 @@ class SchemaRegistry:
         except Fault as fault:
             raise StreamCalibError(f"Subject {subject}: {fault.detail}.") from None
 
-    def _fetch(self, schema_id: int | UUID, subject: str) -> Schema | Fault:
+    def _fetch(self, schema_id: int | UUID, subject: str, kind: str, parse: _Parser[Any]) -> Any:
         """Return what will always hold for this id. Raise the Fault that may not."""
         missing = Fault(Reason.UNKNOWN_SCHEMA, f"the Schema Registry has no schema {schema_id}")
         if isinstance(schema_id, int) and schema_id > _LAST_ID:
@@ -146,9 +159,9 @@ class SchemaRegistry:
                     found = self._client.get_schema(schema_id, subject or None)
                 if found.schema_str is None:
                     raise _Refusal(200, None)
-                if found.schema_type not in (None, "AVRO"):
-                    remedy = 'format = "json"' if found.schema_type == "JSON" else "a `decoder`"
-                    detail = f"schema {schema_id} is {found.schema_type}, not Avro; set {remedy}"
+                if (actual := found.schema_type or "AVRO") != kind:
+                    remedy = f'format = "{actual.lower()}"'
+                    detail = f"schema {schema_id} is {actual}, not {kind.title()}; set {remedy}"
                     return Fault(Reason.UNDECODABLE, detail)
                 references = self._references(found, subject, {})
         except _Refusal as refusal:
@@ -160,16 +173,18 @@ class SchemaRegistry:
                 raise missing from None
             raise self._not_a_registry(refusal) from None
         try:
-            return Schema(found.schema_str, list(references.values()))
+            return parse(found.schema_str, {key[2]: text for key, text in references.items()})
         except ValueError as error:
-            return Fault(Reason.UNKNOWN_SCHEMA, f"schema {schema_id} is not valid Avro ({error})")
+            detail = f"schema {schema_id} is not valid {kind.title()} ({error})"
+            return Fault(Reason.UNKNOWN_SCHEMA, detail)
 
     def _references(
         self, schema: "Registered", subject: str, found: dict[Any, str]
     ) -> dict[Any, str]:
         """The texts of the schemas that this one names, each after those that it needs."""
         for reference in schema.references or ():
-            key: Any = (_qualified(reference.subject or "", subject), reference.version)
+            qualified = _qualified(reference.subject or "", subject)
+            key: Any = (qualified, reference.version, reference.name)
             if key not in found:
                 part = self._client.get_version(key[0], key[1], deleted=True).schema
                 found[key] = ""
@@ -213,6 +228,10 @@ class SchemaRegistry:
             f"{self.address} does not answer as a Schema Registry (HTTP {refusal.status}). "
             "Check schema_registry.url."
         )
+
+
+def _avro(text: str, references: Mapping[str, str]) -> Schema:
+    return Schema(text, list(dict.fromkeys(references.values())))
 
 
 def _qualified(subject: str, beside: str) -> str:

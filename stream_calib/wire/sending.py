@@ -1,34 +1,40 @@
 """Scores as the messages that a source expects: its mapping, run backwards."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from io import BytesIO
 from itertools import repeat
 from typing import Any
 
 import msgspec
 import numpy as np
+from confluent_kafka import Message
 from fastavro import schemaless_writer
 
 from stream_calib.columns import Ints
 from stream_calib.errors import UsageError
 from stream_calib.events import Scores
+from stream_calib.segments.series import event_starts
 from stream_calib.settings import SourceSettings
 from stream_calib.wire.avro.encoding import encode_columns
 from stream_calib.wire.avro.fitting import fit
 from stream_calib.wire.avro.format import load_schema
 from stream_calib.wire.avro.schemas import Schema, own_schema
 from stream_calib.wire.buffers import decode_texts
-from stream_calib.wire.conditions import spelling
 from stream_calib.wire.mapping import FieldMapping
-from stream_calib.wire.paths import HEADER, KEY, TIMESTAMP, FieldPath, in_envelope
+from stream_calib.wire.paths import HEADER, KEY, TIMESTAMP, in_envelope
+from stream_calib.wire.placing import Items, place, unconverted
 from stream_calib.wire.schema_registry import SchemaRegistry
-from stream_calib.wire.values import to_number, to_text, to_time
+from stream_calib.wire.sources import ScoreSource
+from stream_calib.wire.values import spelling, to_number, to_text, to_time
+from stream_calib.wire.wrapping import BLANK_PREFIXES
 
 Headers = list[tuple[str, bytes]] | None
 Outgoing = tuple[bytes, bytes, Headers]
 
 _OWN = {"score": "raw_score", "scores": "raw_scores", "class_scores": "raw_class_scores"}
+_SHARED = ("origin", "customer_id", "model", "model_version", "event_time")
+"""What the scores of one event have in common."""
 
 
 class ScoreWriter:
@@ -39,22 +45,34 @@ class ScoreWriter:
         self._registry = registry
         if settings.decoder:
             raise self._unfit("its `decoder` can only read")
-        self._mapping = FieldMapping("scores", settings.fields, settings.constants, settings.where)
-        paths = self._mapping.paths
-        self._own_fields = all(path == (name,) or in_envelope(path) for name, path in paths.items())
+        self._reader = ScoreSource(settings, registry)
+        self._mapping = mapping = FieldMapping("scores", settings)
+        self._own_fields = all(p == (name,) or in_envelope(p) for name, p in mapping.paths.items())
         self._writer_schema = cache(self._find_schema)
+        mapped = settings.fields or settings.where or settings.convert or settings.classes
+        self._is_plain = settings.format == "avro" and not settings.schema_file and not mapped
+
+    def check(self, scores: Scores) -> None:
+        """Raise what `encode` would, but register no schema of ours."""
+        self._check_constants(scores)
+        is_ours = self._settings.format == "avro" and not self._settings.schema_file
+        if not (is_ours and self._own_fields):
+            self.encode(scores)
 
     def encode(self, scores: Scores) -> list[Outgoing]:
         """Return a key, a value and headers for each event."""
         self._check_constants(scores)
-        settings, mapping = self._settings, self._mapping
-        plain = settings.format == "avro" and not settings.schema_file and not mapping.where
-        flat = "score" in mapping.shapes and not scores.class_count.any()
-        if plain and flat and not settings.fields:
+        if self._is_plain and "score" in self._mapping.shapes and not scores.class_count.any():
             schema, prefix = self._writer_schema("score")
             values = encode_columns(schema.root, vars(scores), prefix)
             return list(zip(scores.customer_id.tolist(), values, repeat(None)))
-        return [self._message(shape, fields) for shape, fields in self._events(scores)]
+        try:
+            outgoing = [self._message(shape, fields) for shape, fields in self._events(scores)]
+        except (ValueError, OverflowError) as error:
+            raise self._unfit(str(error)) from None
+        if self._reader.has_items or self._settings.convert or self._settings.format == "protobuf":
+            self._check_read_back(scores, outgoing)
+        return outgoing
 
     def timestamps(self, scores: Scores) -> list[int] | None:
         """The Kafka timestamp for each event of `encode`, if the source reads `$timestamp`."""
@@ -64,10 +82,13 @@ class ScoreWriter:
         return times
 
     def _first_rows(self, scores: Scores) -> Ints:
-        first = np.ones(len(scores), np.bool_)
-        first[1:] = scores.origin[1:] != scores.origin[:-1]
+        classed = scores.class_count > 0
+        first = event_starts(scores) & classed
+        first[:1] = True
+        for column in (classed, *(vars(scores)[name] for name in _SHARED)):
+            first[1:] |= column[1:] != column[:-1]
         if "score" in self._mapping.shapes:
-            first |= scores.class_count == 0
+            first |= ~classed
         return np.flatnonzero(first)
 
     def _events(self, scores: Scores) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -84,29 +105,50 @@ class ScoreWriter:
                 raise self._unfit(f"it reads only {' and '.join(self._mapping.shapes)}")
             if shape == "score":
                 fields |= {"target": targets[start] or None, "score": values[start]}
+            elif self._mapping.lister.gives_classes:
+                fields |= self._listed(
+                    dict(zip(targets[start:end], values[start:end], strict=True))
+                )
             else:
                 fields[shape] = dict(zip(targets[start:end], values[start:end], strict=True))
             yield shape, fields | {"event_time": times[start]}
 
+    def _listed(self, scores: dict[str, float]) -> dict[str, Items]:
+        classes = self._settings.classes or list(scores)
+        if set(classes) != set(scores):
+            raise ValueError(f"its classes are {', '.join(classes)}, and the scores have others")
+        return {"class": Items(classes), "score": Items(scores[name] for name in classes)}
+
     def _message(self, shape: str, fields: dict[str, Any]) -> Outgoing:
-        mapping = self._mapping
-        placed = {path: fields[name] for name, path in mapping.paths.items() if name in fields}
-        for path in mapping.where.keys() & placed.keys():
-            if spelling(placed[path]) != spelling(mapping.where[path]):
-                raise self._unfit(f"its `where` would skip the scores with {placed[path]!r}")
-        key, headers = fields["customer_id"].encode(), []
-        record: dict[Any, Any] = {}
-        for path, value in (mapping.where | placed).items():
+        mapping, settings = self._mapping, self._settings
+        placed = {}
+        for name, path in mapping.paths.items():
+            if name in fields:
+                steps = mapping.steps.of("score" if name == shape else name)
+                value = unconverted(fields[name], steps, as_json=settings.format == "json")
+                is_bytes = "int64" in steps and in_envelope(path)
+                placed[path] = value.to_bytes(8, signed=True) if is_bytes else value
+        for name, wanted in mapping.where.items():
+            value = placed.setdefault(mapping.paths[name], wanted[0])
+            if spelling(value) not in map(spelling, wanted):
+                raise ValueError(f"its `where` would skip the scores with {value!r}")
+        record, key, headers = None, None, []
+        for path, value in placed.items():
             if not in_envelope(path):
-                _place(record, path, value)
-            elif value is not None:
-                text = value.encode() if isinstance(value, str) else msgspec.json.encode(value)
-                if path == KEY:
-                    key = text
-                elif path[0] == HEADER:
-                    headers.append((str(path[1]), text))
+                record = place(record, path, value)
+            elif path[:1] == KEY:
+                key = place(key, path[1:], value)
+            elif path[0] == HEADER and value is not None:
+                headers.append((str(path[1]), _as_bytes(value)))
+        value = BLANK_PREFIXES.get(settings.framing, b"") + self._value(shape, record or {}, fields)
+        return _as_bytes(fields["customer_id"] if key is None else key), value, headers or None
+
+    def _value(self, shape: str, record: Any, fields: dict[str, Any]) -> bytes:
+        mapping = self._mapping
         if self._settings.format == "json":
-            return key, msgspec.json.encode(record), headers or None
+            return msgspec.json.encode(record)
+        if self._settings.format == "protobuf":
+            return bytes(self._protobuf.encode(record))
         schema, prefix = self._writer_schema(shape)
         # A schema may have a field of our name that the source does not read.
         unread = {
@@ -118,8 +160,31 @@ class ScoreWriter:
         try:
             schemaless_writer(stream, schema.parsed, fit(schema.root, unread | record))
         except (ValueError, TypeError) as error:
-            raise self._unfit(f"the scores do not fit its Avro schema ({error})") from None
-        return key, prefix + stream.getvalue(), headers or None
+            raise ValueError(f"the scores do not fit its Avro schema ({error})") from None
+        return prefix + stream.getvalue()
+
+    @cached_property
+    def _protobuf(self) -> Any:
+        from stream_calib.wire.protobuf.writing import ProtobufWriter
+
+        return ProtobufWriter(self._settings, self._registry)
+
+    def _check_read_back(self, scores: Scores, outgoing: list[Outgoing]) -> None:
+        sent = zip(outgoing, self.timestamps(scores) or repeat(0), strict=False)
+        decoded = self._reader.read(
+            [Message(key=k, value=v, headers=h, timestamp=(1, time)) for (k, v, h), time in sent]  # type: ignore[arg-type]
+        )
+        for rejection in decoded.rejections:
+            raise self._unfit(f"it would reject an event, since {rejection.detail}")
+        if len(decoded.events) != len(scores):
+            raise self._unfit("it would not read one score for each that is sent")
+        for name in ("customer_id", "model", "model_version", "target", "score", "event_time"):
+            given, read = getattr(scores, name), getattr(decoded.events, name)
+            same = np.isclose(given, read, 1e-6, 1e-15, True) if name == "score" else given == read
+            for row in np.flatnonzero(~same).tolist():
+                raise self._unfit(
+                    f"it would read the {name} {given[row].item()!r} as {read[row].item()!r}"
+                )
 
     def _find_schema(self, shape: str) -> tuple[Schema, bytes]:
         settings, registry = self._settings, self._registry
@@ -129,7 +194,7 @@ class ScoreWriter:
             if settings.framing == "confluent":
                 return schema, registry.prefix(subject, schema) if registry else bytes(5)
             return schema, schema.marker if settings.framing == "single-object" else b""
-        if registry and not (self._own_fields and all(map(in_envelope, self._mapping.where))):
+        if registry and not self._own_fields:
             return registry.latest(subject)
         schema = own_schema(_OWN[shape])
         if registry is None:
@@ -153,14 +218,7 @@ class ScoreWriter:
         )
 
 
-def _place(record: Any, path: FieldPath, value: Any) -> None:
-    for step, following in zip(path, [*path[1:], None], strict=True):
-        if isinstance(step, int):
-            record += [None] * (step + 1 - len(record))
-        else:
-            record.setdefault(step, None)
-        if following is None:
-            record[step] = value
-        elif record[step] is None:
-            record[step] = [] if isinstance(following, int) else {}
-        record = record[step]
+def _as_bytes(value: Any) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    return value.encode() if isinstance(value, str) else msgspec.json.encode(value)

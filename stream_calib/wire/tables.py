@@ -1,6 +1,6 @@
 """What a format hands over: decoded events, offered as one column per path."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple, Protocol
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from stream_calib.columns import Bools, Ints
 from stream_calib.wire.buffers import decode_texts
-from stream_calib.wire.paths import FieldPath, follow
+from stream_calib.wire.paths import FieldPath
 from stream_calib.wire.values import Instant
 
 
@@ -43,12 +43,31 @@ class Maps:
     null: Bools | None = None
 
 
-Column = Typed | Maps | list[Any]
+@dataclass(frozen=True)
+class Lists:
+    """What a path with `[*]` gives: one list a row, their items laid end to end."""
+
+    counts: Ints
+    items: "Column"
+    given: list[Any] | None = None
+    """What stands in each row, if some row may hold no list."""
+
+    @property
+    def starts(self) -> Ints:
+        starts: Ints = self.counts.cumsum() - self.counts
+        return starts
+
+    def value(self, row: int) -> Any:
+        """What stands in a row that has no items."""
+        return [] if self.given is None else self.given[row]
+
+
+Column = Typed | Maps | Lists | list[Any]
 
 
 class Table(NamedTuple):
     origins: Ints
-    """Ascending."""
+    """Ascending. The rows of one event have the same."""
     column: Callable[[FieldPath], Column | None]
     """None stands for a column of nulls."""
 
@@ -63,26 +82,39 @@ class Table(NamedTuple):
         return Table(self.origins[rows], column)
 
 
-def table_of_records(records: list[Any], origins: Sequence[int] | Ints) -> Table:
-    return Table(np.asarray(origins, np.int64), lambda path: follow(records, path))
-
-
 def keep_rows(column: Column, rows: Bools) -> Column:
     if isinstance(column, list):
         return list(compress(column, rows.tobytes()))
-    null = None if column.null is None else column.null[rows]
+    return take_rows(column, rows.nonzero()[0])
+
+
+def take_rows(column: Column, rows: Ints) -> Column:
+    if isinstance(column, list):
+        return list(map(column.__getitem__, rows.tolist()))
     if isinstance(column, Typed):
+        null = None if column.null is None else column.null[rows]
         return Typed(column.values[rows], null, column.instants)
-    entries = np.repeat(rows, column.counts)
-    keys, values = keep_rows(column.keys, entries), keep_rows(column.values, entries)
-    return Maps(column.counts[rows], keys, values, null)
+    counts = column.counts[rows]
+    entries = (column.counts.cumsum()[rows] - counts).repeat(counts) + offsets_within(counts)
+    if isinstance(column, Lists):
+        given = column.given and as_list(take_rows(column.given, rows))
+        return Lists(counts, take_rows(column.items, entries), given)
+    keys, values = take_rows(column.keys, entries), take_rows(column.values, entries)
+    return Maps(counts, keys, values, None if column.null is None else column.null[rows])
+
+
+def offsets_within(counts: Ints) -> Ints:
+    """Each item's place in its list."""
+    offsets: Ints = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+    return offsets
 
 
 def present(column: Column | None) -> Bools | None:
     """Mark the rows that are not null; None if there is no such row."""
     if column is None:
         return None
-    if isinstance(column, list):
+    if isinstance(column, list | Lists):
+        column = as_list(column)
         nulls = column.count(None)
         if nulls == len(column):
             return None
@@ -99,6 +131,9 @@ def as_list(column: Column) -> list[Any]:
     if isinstance(column, list):
         return column
     values: list[Any]
+    if isinstance(column, Lists):
+        items, places = as_list(column.items), zip(column.starts, column.counts, strict=True)
+        return [items[start : start + count] for start, count in places]
     if isinstance(column, Maps):
         entries = list(zip(as_list(column.keys), as_list(column.values), strict=True))
         spans = zip(column.counts.tolist(), column.counts.cumsum().tolist(), strict=True)

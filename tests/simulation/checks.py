@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from stream_calib.segments import state
-from stream_calib.segments.series import Series
+from stream_calib.segments.series import Series, class_set
 from stream_calib.store.hashing import hash_texts
 from stream_calib.topics import changelog
 from stream_calib.topics.serde import deserialize
@@ -17,6 +17,7 @@ from stream_calib.worker.calibrate.processing import score_hashes
 from stream_calib.worker.join import stage as join_stage
 from tests.simulation.campaigns import commit_faults, totals_faults
 from tests.simulation.reasons import reason_faults
+from tests.simulation.story import is_readable
 from tests.simulation.world import World
 from tests.support.oracle import Oracle
 from tests.support.promises import CalibratedAudit, fold, history_faults, segment_faults
@@ -78,22 +79,27 @@ def once_faults(world, oracles):
     )
     faults = Counter({"doubled dead letter": partitions.total() - len(partitions)})
     faults["junk"] = abs(sum(each.reason == "undecodable" for each in letters) - world.junk)
-    for letter in letters:
-        if letter.reason != "undecodable":
-            event = json.loads(letter.original.value())
-            refused = [
-                (target, raw)
-                for target, raw, _, status in last.calibrate(event)
-                if status in (None, "retired") and not was_accepted(letter, event, target)
-            ]
-            faults["needless dead letter"] += not refused
-            for target, raw in refused:
-                audit.excuse(event, target, raw)
+    spoiled = 0
+    for letter in (each for each in letters if each.reason != "undecodable"):
+        value = json.loads(letter.original.value())
+        items = value.get("items", [value])
+        refused = [
+            (event, target, raw)
+            for event in filter(is_readable, items)
+            for target, raw, _, status in last.calibrate(event)
+            if status in (None, "retired") and not was_accepted(letter, event, target)
+        ]
+        spoiled += (is_spoiled := not all(map(is_readable, items)))
+        faults["needless dead letter"] += not refused and not is_spoiled
+        for each in refused:
+            audit.excuse(*each)
+    faults["bad item"] = abs(spoiled - world.spoiled_batches)
     return faults + audit.faults()
 
 
 def was_accepted(letter, event, target):
-    name = Series(event["model"], event["model_version"], target, "").name()
+    classes = class_set(tuple(event["class_scores"])) if "class_scores" in event else ""
+    name = Series(event["model"], event["model_version"], target, classes).name()
     customer = np.array([event["customer_id"].encode()])
     return score_hashes(customer, hash_texts(np.array([name])))[0] in letter.accepted
 

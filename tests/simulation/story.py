@@ -6,6 +6,23 @@ START = 1_800_000_000_000
 MINUTE = 60_000
 FEEDS = [("loyalty", "a"), ("loyalty", "b"), ("purchase", None), ("next", "x"), ("next", "y")]
 SCORES = [0.0, 0.25, 0.5, 0.5, 0.875, 1.0]
+_ITEM_FIELDS = ("customer_id", "model", "model_version", "target", "event_time")
+SOURCES = [
+    {"topic": "scores", "format": "json"} | each
+    for each in (
+        {"where": {"shape": "single"}},
+        {
+            "where": {"shape": "batch"},
+            "fields": {name: f"items[*].{name}" for name in (*_ITEM_FIELDS, "score")},
+        },
+        {
+            "where": {"shape": "batch of classes"},
+            "fields": {
+                n: f"items[*].{n}" for n in (*_ITEM_FIELDS, "class_scores") if n != "target"
+            },
+        },
+    )
+]
 
 
 def score_event(random, now, customers):
@@ -26,6 +43,22 @@ def score_event(random, now, customers):
         return event | {"model": "loyalty", "scores": {"a": score(), "b": score()}}
     model, target = random.choice(FEEDS[:3])
     return event | {"model": model, "target": target, "score": score()}
+
+
+def batch(random, now, customers):
+    """Many scores in one event, often of one customer and series, and at times with a bad one."""
+    shape, key = random.choice([("batch", "score")] * 2 + [("batch of classes", "class_scores")])
+    items, size = [], random.randint(2, 5)
+    while len(items) < size:
+        if key in (event := score_event(random, now, customers)):
+            items.append(event)
+    if random.random() < 0.3:
+        random.choice(items)["event_time"] = "soon"
+    return {"shape": shape, "items": items}
+
+
+def is_readable(item):
+    return item["event_time"] != "soon"
 
 
 def first_scores(random, now, customer):

@@ -93,7 +93,7 @@ class World:
             {
                 "name": "sim",
                 "kafka": {"bootstrap_servers": "none"},
-                "sources": [{"topic": "scores", "format": "json"}],
+                "sources": story.SOURCES,
                 "suppressions": [{"topic": "opt-outs", "format": "json"}],
                 "output": {"format": "json"},
                 "join": join
@@ -108,6 +108,7 @@ class World:
         count = random.randint(2, 8) if scale == 1 else random.randint(8, 12) * scale
         self.customers = [f"c{number}" for number in range(count)]
         self.events, self.opt_outs, self.junk = [], [], 0
+        self.spoiled_batches = 0
         self.sent = defaultdict(list)
         """Each customer's events and opt-outs, with the time at which each was sent."""
         self.store, self.registries = MemoryStore(), []
@@ -127,7 +128,8 @@ class World:
         actions = {
             self._step_somebody: 20,
             self._time_out_session: 0.3,
-            self._send_scores: 5,
+            self._send_scores: 4,
+            self._send_batch: 1,
             self._send_opt_out: 1,
             self._send_junk: 0.3,
             self._change_registry: 1.5,
@@ -224,12 +226,21 @@ class World:
     def _send_event(self, topic, log, event):
         log.append(event)
         self.sent[event["customer_id"]].append((self.now, event))
-        self._send(topic, json.dumps(event).encode())
+        self._send(topic, json.dumps(event | {"shape": "single"}).encode())
 
     def _send_scores(self):
         for _ in range(self.random.randint(1, 8) * ceil(self.scale / 5)):
             event = story.score_event(self.random, self.now, self.customers)
             self._send_event("scores", self.events, event)
+
+    def _send_batch(self):
+        """To the oracle, each item is an event of its own."""
+        batch = story.batch(self.random, self.now, self.customers)
+        for event in filter(story.is_readable, batch["items"]):
+            self.events.append(event)
+            self.sent[event["customer_id"]].append((self.now, event))
+        self.spoiled_batches += not all(map(story.is_readable, batch["items"]))
+        self._send("scores", json.dumps(batch).encode())
 
     def _send_opt_out(self):
         for _ in range(ceil(self.scale / 10)):

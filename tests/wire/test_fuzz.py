@@ -4,6 +4,7 @@ import io
 import itertools
 import json
 import random
+import zlib
 
 import fastavro
 import pytest
@@ -11,10 +12,12 @@ import pytest
 from stream_calib.wire.avro import decoding
 from stream_calib.wire.avro.rows import RowDecoder
 from stream_calib.wire.avro.schemas import Schema
-from stream_calib.wire.paths import follow, tree_of
+from stream_calib.wire.paths import EACH, format_path, parse_path, tree_of
 from stream_calib.wire.payloads import Payloads
+from stream_calib.wire.records import follow
 from stream_calib.wire.tables import as_list, keep_rows
 from stream_calib.wire.values import Fault
+from tests.support.inputs import CONSTANTS, SHAPES
 from tests.support.messages import (
     SCORE,
     avro,
@@ -80,7 +83,8 @@ def leaves(schema, path=()):
         return [p for each in schema["fields"] for p in leaves(each["type"], (*path, each["name"]))]
     inner = schema.get("items") or schema["values"]
     whole = [path] if isinstance(schema.get("values"), str) else []
-    return whole + leaves(inner, (*path, 1)) + leaves(inner, (*path, "a"))
+    each = leaves(inner, (*path, EACH)) if "items" in schema else []
+    return whole + leaves(inner, (*path, 1)) + leaves(inner, (*path, "a")) + each
 
 
 def damaged(rng, value):
@@ -92,6 +96,8 @@ def damaged(rng, value):
 def comparable(value):
     if isinstance(value, dict):
         return [(key, comparable(item)) for key, item in value.items()]
+    if isinstance(value, list):
+        return list(map(comparable, value)) or repr(None)  # Neither has items.
     return repr(value.decode() if isinstance(value, bytes) else value)
 
 
@@ -118,7 +124,7 @@ def test_accepted_rows_hold_the_values_that_fastavro_reads(seed):
             assert stream.tell() == len(value)
         for path in paths:
             column = keep_rows(columns.get(path, [None] * len(values)), ~refused)
-            found, wanted = as_list(column), follow(expected, path)
+            found, wanted = as_list(column), as_list(follow(expected, path))
             assert list(map(comparable, found)) == list(map(comparable, wanted)), (schema, path)
         for value in itertools.compress(values, refused):
             try:
@@ -180,3 +186,91 @@ def test_damaged_json_gives_an_event_or_a_rejection():
     assert [row[4] for row in rows(decoded)] == [
         json.loads(values[origin].decode("latin-1"))["score"] for origin in decoded.events.origin
     ]
+
+
+def assert_all_ended(decoded, count):
+    ended = {*decoded.events.origin.tolist(), *(each.origin for each in decoded.rejections)}
+    assert count - decoded.skipped_where <= len(ended) <= count
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_damaged_shape_gives_scores_or_a_rejection(name):
+    rng, shape = random.Random(name), SHAPES[name]
+    values = [damaged(rng, shape.value) for _ in range(100)]
+    event = json.loads(shape.value)
+    odd = [
+        None,
+        True,
+        -1,
+        1e300,
+        10**30,
+        "",
+        "[",
+        "[[1]]",
+        "é",
+        [],
+        [[]],
+        [None],
+        {},
+        [{}],
+        {"a": 1},
+    ]
+    values += [json.dumps(event | {key: value}).encode() for key in event for value in odd]
+    decoded = read(values, format="json", constants=CONSTANTS, **shape.settings)
+    assert_all_ended(decoded, len(values))
+
+
+@pytest.mark.parametrize(
+    ("framing", "prefix", "pack"),
+    [
+        ("glue", b"\3\0" + bytes(16), bytes),
+        ("glue", b"\3\5" + bytes(16), zlib.compress),
+        ("apicurio", bytes(9), bytes),
+        ("confluent", bytes(5), bytes),
+    ],
+)
+def test_damaged_framed_lists_end_alike_in_both_decoders(
+    monkeypatch, tmp_path, framing, prefix, pack
+):
+    rng, items = (
+        random.Random(framing),
+        {"type": "array", "items": record("I", b="string", p="double")},
+    )
+    schema = record("R", customer_id="string", event_time="long", items=items)
+    value = prefix + pack(
+        avro(schema, SCORE | {"items": [{"b": "a", "p": 0.2}, {"b": "b", "p": 0.7}]})
+    )
+    by_column, by_row = both_decoders(
+        monkeypatch,
+        [damaged(rng, value) for _ in range(600)],
+        schema=schema_file(tmp_path, schema),
+        framing=framing,
+        constants=CONSTANTS,
+        fields={"target": "items[*].b", "score": "items[*].p"},
+    )
+    assert by_column == by_row
+    assert min(len(by_row[0]), len(by_row[2])) > 50
+
+
+def test_a_damaged_path_is_refused_or_can_be_spelled_again():
+    rng, parsed = random.Random(0), 0
+    texts = [
+        "a.b[1]",
+        "items[*].p[*]",
+        "out[label=yes].score",
+        "t['a.b'][x='y z']",
+        "$key.id",
+        "d[1::2].p",
+    ]
+    for _ in range(3000):
+        text = rng.choice(texts)
+        at = rng.randint(0, len(text))
+        text = text[:at] + rng.choice(["", *"[]*.='\"$ 1é\0"]) + text[at + rng.choice([0, 1, 9]) :]
+        try:
+            path = parse_path(text)
+        except ValueError:
+            continue
+        assert parse_path(format_path(path)) == path, text
+        assert len(as_list(follow([SCORE, {"a": [1], "items": "[{}]", "out": [[]]}], path))) == 2
+        parsed += 1
+    assert 500 < parsed < 2500

@@ -1,15 +1,20 @@
 """The manual's pages on events and sources say what the code does."""
 
+import csv
 import json
 import re
 import tomllib
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from stream_calib.wire import limits
 from stream_calib.wire.avro.schemas import OWN_INPUTS, OWN_OUTPUTS, own_schema
-from tests.support.messages import read, rows, without
+from tests.support.inputs import DAY, HALF_PAST_NINE
+from tests.support.manual import Terminal, blocks
+from tests.support.messages import message, read, rows, without
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 
@@ -45,6 +50,33 @@ def test_the_guides_first_example_is_read_as_it_says():
     (source,) = tomllib.loads(settings)["sources"]
     decoded = read([event.encode()], **without(source, "topic"))
     assert rows(decoded) == [("1042", "loyalty", "3", "acme", 0.82, 1_767_259_800_000)]
+
+
+@pytest.mark.parametrize("name", ["KServe", "Seldon", "SageMaker", "Debezium", "Kafka Connect"])
+def test_a_recipe_reads_what_it_says(name):
+    recipe = (DOCS / "sources.md").read_text("utf-8").partition(f"### {name}")[2]
+    event, settings = (re.search(f"```{k}\n(.*?)```", recipe, re.S)[1] for k in ("json", "toml"))
+    (source,) = tomllib.loads(settings)["sources"]
+    found = rows(read([message(event.encode(), timestamp=(1, HALF_PAST_NINE))], **source))
+    said = ", ".join(" ".join(f"{row[0]} {row[3]} {row[4]}".split()) for row in found)
+    assert settings.startswith(f"# Reads {said}.")
+    assert {row[5] for row in found} == {DAY if name == "Kafka Connect" else HALF_PAST_NINE}
+
+
+def test_the_recipe_for_spark(tmp_path):
+    dense = {"type": 1, "size": None, "indices": None, "values": [0.8, 0.2]}
+    sparse = [{"type": 0, "size": 2, "indices": [index], "values": [1.0]} for index in (0, 1)]
+    table = {"user_id": [1, 2, 3], "probability": [dense, *sparse], "day": ["2026-03-01"] * 3}
+    pq.write_to_dataset(pa.table(table), tmp_path / "predictions", ["day"])
+    (tmp_path / "predictions/_SUCCESS").touch()
+    entry = '[[calibrations]]\nmodel = "loyalty"\nmodel_version = "3"\nmethod = "identity"'
+    (tmp_path / "r.toml").write_text(entry)
+    (recipe,) = blocks("docs/sources.md", "sh")
+    Terminal(tmp_path).shell(
+        f"stream-calib registry publish r.toml --registry registry\n{recipe.text}"
+    )
+    written = csv.DictReader((tmp_path / "out/calibrated.csv").read_text("utf-8-sig").splitlines())
+    assert [float(row["raw_score"]) for row in written] == [0.2, 0, 1]
 
 
 def test_the_guide_states_the_limits():

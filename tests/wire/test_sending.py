@@ -5,6 +5,7 @@ import pytest
 from stream_calib.errors import UsageError
 from stream_calib.settings import SourceSettings
 from stream_calib.wire.sending import ScoreWriter
+from tests.support.inputs import CONSTANTS, SHAPES
 from tests.support.messages import (
     SCORE,
     TIME,
@@ -36,6 +37,7 @@ THEIRS = record(
     probs={"type": "array", "items": "float"},
     at=logical("long", "timestamp-micros"),
 )
+THEIR_TEXT = {"model": "string", "model_version": "int", "event_time": "long", "body": "string"}
 
 
 def assert_round_trip(events, **settings):
@@ -71,7 +73,27 @@ def test_mapped_json(events, settings):
     assert_round_trip(events, format="json", **settings)
 
 
-@pytest.mark.parametrize("framing", ["none", "confluent", "single-object"])
+@pytest.mark.parametrize("name", [name for name, shape in SHAPES.items() if shape.scores])
+def test_every_shape_that_is_read_can_be_written(name):
+    shape = SHAPES[name]
+    settings = {"format": "json", "constants": CONSTANTS} | shape.settings
+    sent = ScoreWriter(SourceSettings(topic="t", **settings)).encode(
+        read([shape.value], **settings).events
+    )
+    decoded = read([value for _, value, _ in sent], **settings)
+    assert [(row[0], *row[3:]) for row in rows(decoded)] == shape.rows
+
+
+def test_a_key_of_eight_bytes_and_json_text_in_avro(tmp_path):
+    assert_round_trip(
+        FLAT,
+        schema=schema_file(tmp_path, record("R", **THEIR_TEXT)),
+        fields={"customer_id": "$key", "score": "body.p[1]", "target": "body.brand"},
+        convert={"customer_id": "int64"},
+    )
+
+
+@pytest.mark.parametrize("framing", ["none", "confluent", "single-object", "glue", "apicurio"])
 def test_their_avro_schema(tmp_path, framing):
     assert_round_trip(FLAT, schema=schema_file(tmp_path, THEIRS), framing=framing, **MAPPED)
 
@@ -83,6 +105,8 @@ def test_our_schema_with_fields_in_the_envelope():
 @pytest.mark.parametrize(
     ("events", "schema", "settings", "cause"),
     [
+        (FLAT, None, {"format": "json", "convert": {"event_time": "epoch-days"}}, f"{TIME} as"),
+        (CLASSES, None, {"format": "json", "classes": ["a", "c"]}, "its classes are a, c"),
         (FLAT, None, {"decoder": "json:loads"}, "can only read"),
         (FLAT, None, {"constants": {"model": "other"}}, "model is always 'other'"),
         (CLASSES, None, {"fields": {"score": "p"}}, "reads only score"),

@@ -128,7 +128,7 @@ def test_a_condition_on_a_header_skips_values_that_would_not_decode():
         ({"constants": {"model": ""}}, "constants.model is empty"),
         ({"schema": "absent.avsc"}, "Cannot read the schema"),
         ({"schema": __file__}, "is not an Avro schema"),
-        ({"schema": "a.avsc", "format": "json"}, "for Avro alone"),
+        ({"schema": "a.avsc", "format": "json"}, "Protobuf alone"),
         ({"decoder": "absent_module:decode"}, "PYTHONPATH"),
         ({"decoder": "math:pi"}, "not a function"),
     ],

@@ -12,7 +12,7 @@ from stream_calib.wire.avro.walking import TEXT, ValueSpans, Walk
 from stream_calib.wire.buffers import broken_texts, byte_rows, gather_texts, windows
 from stream_calib.wire.limits import MAX_MAP_ENTRIES
 from stream_calib.wire.paths import FieldPath, PathTree
-from stream_calib.wire.tables import Column, Maps, Typed, as_list
+from stream_calib.wire.tables import Column, Lists, Maps, Typed, as_list
 
 _MAX_WEIGHT = 5000
 """A schema with more nodes is recursive, in practice, and leaves too few rows to each branch."""
@@ -25,7 +25,7 @@ def decode_columns(
     root: Node, wanted: PathTree, buffer: bytes, starts: Ints, ends: Ints
 ) -> tuple[dict[FieldPath, Column], Bools]:
     """Return the columns that hold any value, and mark the rows whose values mean nothing."""
-    if root.weight > _MAX_WEIGHT:
+    if root.weight > _MAX_WEIGHT or wanted.path is not None:
         return {}, np.ones(len(starts), np.bool_)
     walk, rows = Walk(buffer, ends), np.arange(len(starts))
     # Only these events can pass the limit on entries, which the other decoder counts.
@@ -39,7 +39,7 @@ def _columns(walk: Walk) -> dict[FieldPath, Column]:
     columns: dict[FieldPath, Column] = {}
     for path, spans in walk.spans.items():
         parts = [(place.rows, _read(walk, place)) for place in spans]
-        if len(parts) == 1 and not isinstance(parts[0][1], list):
+        if len(parts) == 1 and isinstance(parts[0][1], Typed | Maps):
             columns[path] = _spread(parts[0][1], parts[0][0], count)
             continue
         mixed: list[Any] = [None] * count
@@ -47,7 +47,33 @@ def _columns(walk: Walk) -> dict[FieldPath, Column]:
             for row, value in zip(rows.tolist(), as_list(part), strict=True):
                 mixed[row] = value
         columns[path] = mixed
+    for tree, place in walk.lists.values():
+        columns |= _lists(walk, tree, place)
     return columns
+
+
+def _lists(walk: Walk, wanted: PathTree, place: ValueSpans) -> dict[FieldPath, Column]:
+    counts, owners, starts = _entries(walk, place)
+    items = Walk(walk.buffer, walk.ends[owners])
+    items.over(place.node.children[0], np.arange(len(owners)), starts, wanted)
+    columns = _columns(items)
+    walk.refuse(owners, items.refused)
+    whole = np.zeros(len(walk.ends), np.int64)
+    whole[place.rows] = counts
+    # The other decoder tells an empty list from none.
+    walk.refuse(place.rows, counts == 0)
+    given = [None] * len(whole)
+    return {
+        path: Lists(whole, columns.get(path) or [None] * len(owners), given)
+        for path in wanted.paths()
+    }
+
+
+def _entries(walk: Walk, place: ValueSpans) -> tuple[Ints, Ints, Ints]:
+    """For the rows that stand: how many entries each has, each entry's row, and its start."""
+    kept = ~walk.refused[place.rows]
+    counts = place.sizes * kept
+    return counts, np.repeat(place.rows, counts), place.starts[np.repeat(kept, place.sizes)]
 
 
 def _spread(part: Typed | Maps, rows: Ints, count: int) -> Column:
@@ -112,9 +138,7 @@ def _uuids(raw: Texts) -> Texts:
 
 
 def _maps(walk: Walk, place: ValueSpans) -> Maps:
-    kept = ~walk.refused[place.rows]
-    counts, starts = place.sizes * kept, place.starts[np.repeat(kept, place.sizes)]
-    owners = np.repeat(place.rows, counts)
+    counts, owners, starts = _entries(walk, place)
     if not len(owners):
         return Maps(counts, [], [])
     entries, rows = Walk(walk.buffer, walk.ends[owners]), np.arange(len(owners))

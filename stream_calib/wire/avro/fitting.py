@@ -4,6 +4,8 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+import msgspec
+
 from stream_calib.wire.avro.schemas import NANOS_PER_UNIT, Node
 from stream_calib.wire.paths import FieldPath, format_path
 
@@ -37,6 +39,8 @@ def fit(node: Node, value: Any, path: FieldPath = ()) -> Any:
         return [
             fit(item, filler if v is None else v, (*path, index)) for index, v in enumerate(value)
         ]
+    if kind == "string" and isinstance(value, dict | list):
+        return msgspec.json.encode(value).decode()
     try:
         return _scalar(node, value)
     except (ValueError, ArithmeticError):
@@ -46,6 +50,8 @@ def fit(node: Node, value: Any, path: FieldPath = ()) -> Any:
 def _scalar(node: Node, value: Any) -> Any:
     kind, text = node.kind, str(value)
     if kind == "null" or (kind == "boolean" and isinstance(value, bool)):
+        return value
+    if isinstance(value, bytes) and kind in ("bytes", "fixed"):
         return value
     if not isinstance(value, str | int | float):
         raise ValueError

@@ -13,7 +13,8 @@ from stream_calib.wire.avro.rows import RowDecoder
 from stream_calib.wire.avro.schemas import Schema
 from stream_calib.wire.paths import FieldPath, tree_of
 from stream_calib.wire.payloads import Payloads
-from stream_calib.wire.tables import Table, table_of_records
+from stream_calib.wire.records import table_of_records
+from stream_calib.wire.tables import Table
 from stream_calib.wire.values import Fault
 
 

@@ -17,7 +17,7 @@ from stream_calib.wire.values import Fault
 
 _SINGLE_OBJECT = 0xC3
 _SIZES = PREFIX_SIZES | {_SINGLE_OBJECT: 10}
-_ID_HEADER = "__value_schema_id"
+ID_HEADER = "__value_schema_id"
 
 _UNFRAMED = (
     "the value has neither Confluent's nor single-object framing; for bare Avro set `schema`, "
@@ -66,7 +66,7 @@ class Framing:
 
     def _prefixes(self, payloads: Payloads, rows: Ints) -> Iterator[tuple[bytes, Ints, int]]:
         if self._style == "confluent" if self._schema else self._registry:
-            ids = header_values(payloads.messages, rows, _ID_HEADER)
+            ids = header_values(payloads.messages, rows, ID_HEADER)
             if ids is not None:
                 named: dict[bytes | None, list[int]] = {}
                 for row, schema_id in zip(rows.tolist(), ids, strict=True):
@@ -80,7 +80,7 @@ class Framing:
             size = _SIZES.get(first[0], 0) if first else 0
             if not 0 < size <= len(first):
                 break
-            same = _begin_with(payloads, rows, first[:size])
+            same = begin_with(payloads, rows, first[:size])
             if np.count_nonzero(same) == len(rows):
                 yield first[:size], rows, size
                 return
@@ -126,7 +126,7 @@ class Framing:
         return self._registry.schema(schema_id, self._subject)
 
 
-def _begin_with(payloads: Payloads, rows: Ints, prefix: bytes) -> Bools:
+def begin_with(payloads: Payloads, rows: Ints, prefix: bytes) -> Bools:
     whole = len(rows) == len(payloads.starts)
     starts = payloads.starts if whole else payloads.starts[rows]
     same: Bools = (payloads.sizes if whole else payloads.sizes[rows]) >= len(prefix)

@@ -7,7 +7,12 @@ from functools import cache, cached_property
 from importlib.resources import files
 from typing import Any
 
-from fastavro.schema import fingerprint, parse_schema, to_parsing_canonical_form
+from fastavro.schema import (
+    SchemaParseException,
+    fingerprint,
+    parse_schema,
+    to_parsing_canonical_form,
+)
 
 from stream_calib.wire.limits import MAX_NESTING
 
@@ -55,7 +60,9 @@ class Schema:
             for part in (*references, text):
                 # Defaults mean nothing to a reader, and Java has not always checked them.
                 self.parsed = parse_schema(
-                    json.loads(part), self._named, _ignore_default_error=True
+                    json.loads(part, object_hook=_without_bad_decimal),
+                    self._named,
+                    _ignore_default_error=True,
                 )
             self.root = self._node(self.parsed, 0)
         except Exception as error:  # fastavro fails on a malformed schema with almost any type
@@ -96,6 +103,16 @@ class Schema:
             names = tuple(each["name"] for each in schema["fields"])
             self._nodes[key] = Node("record", children, names, width)
         return self._nodes[key]
+
+
+def _without_bad_decimal(schema: dict[str, Any]) -> dict[str, Any]:
+    """Avro ignores an invalid logical type, where fastavro refuses the whole schema."""
+    if schema.get("logicalType") == "decimal":
+        try:
+            parse_schema(schema | {"type": "fixed" if schema.get("type") == "fixed" else "bytes"})
+        except (SchemaParseException, TypeError, ValueError, KeyError):
+            return {key: value for key, value in schema.items() if key != "logicalType"}
+    return schema
 
 
 def _logical(kind: str, width: int | None, name: object) -> str | None:

@@ -14,11 +14,14 @@ from stream_calib.columns import Bools, Ints
 from stream_calib.wire.avro.schemas import Node
 from stream_calib.wire.avro.varints import Varints
 from stream_calib.wire.buffers import PADDING, windows
-from stream_calib.wire.paths import FieldPath, PathTree
+from stream_calib.wire.json_text import JSON_STARTS
+from stream_calib.wire.paths import EACH, FieldPath, PathTree, Pick, Stride
+from stream_calib.wire.tables import offsets_within
 
 TEXT = Node("string")
 
 _NOTHING = PathTree()
+_JSON_STARTS = np.array([byte in JSON_STARTS for byte in range(256)])
 # One step, however few its rows, takes about as long as fastavro needs for this many bytes.
 _BYTES_PER_STEP = 100
 _FREE_STEPS = 200
@@ -30,9 +33,9 @@ class ValueSpans(NamedTuple):
     node: Node
     rows: Ints
     starts: Ints
-    """For a text, past its length. For a map, one for each entry."""
+    """For a text, past its length. For a map or a list, one for each entry."""
     sizes: Ints
-    """Of each text in bytes, or of each map in entries."""
+    """Of each text in bytes, or of each map or list in entries."""
 
 
 class Walk:
@@ -41,6 +44,8 @@ class Walk:
         self.ends = ends
         self.varints = Varints(buffer)
         self.spans: dict[FieldPath, list[ValueSpans]] = defaultdict(list)
+        self.lists: dict[int, tuple[PathTree, ValueSpans]] = {}
+        """The lists whose every item is wanted, each with what is wanted of it."""
         self.refused = np.zeros(len(ends), np.bool_)
         self._beyond = len(buffer) - len(PADDING) + 1
         self._spare_steps = _FREE_STEPS + len(buffer) // _BYTES_PER_STEP
@@ -56,7 +61,7 @@ class Walk:
             return at
         if kind == "union":
             return self._union(node, rows, at, wanted)
-        if kind == "too-deep" or (wanted.path and kind in ("record", "array")):
+        if kind == "too-deep" or _needs_whole(node, wanted):
             self.refused[rows] = True
             return at
         if kind in ("array", "map"):
@@ -76,6 +81,9 @@ class Walk:
             sizes, at = self.varints.counts(at)
             at = self._bounded(at) if sizes.itemsize > 1 else at
             ends = at + sizes
+            if wanted.steps:
+                first = windows(self.buffer, np.uint8)[at]
+                self.refuse(rows, (sizes > 0) & _JSON_STARTS[first])
         if wanted.path:
             self.spans[wanted.path].append(ValueSpans(node, rows, at, sizes))
         return self._bounded(ends)
@@ -110,16 +118,27 @@ class Walk:
                 if isinstance(step, int):
                     has = counts > step
                     self.over(item, rows[has], self._bounded(at[has] + step * item.width), tree)
+                elif step is EACH:
+                    starts = self._bounded(at.repeat(counts) + offsets_within(counts) * item.width)
+                    self._note_list(tree, ValueSpans(node, rows, starts, counts))
             at = self._bounded(at + counts * item.width)
         else:
             starts = self._entries(node, rows, at, counts)
             if wanted.path:
                 self.spans[wanted.path].append(ValueSpans(node, rows, starts, counts))
             for step, tree in wanted.steps.items():
-                self.over(item, *self._entry(node, step, rows, starts, counts), tree)
+                if isinstance(step, str | int):
+                    self.over(item, *self._entry(node, step, rows, starts, counts), tree)
+                else:
+                    self._note_list(tree, ValueSpans(node, rows, starts, counts))
         closed = counts > 0
         self.refuse(rows, closed & (windows(self.buffer, np.uint8)[at] != 0))
         return self._bounded(at + closed)
+
+    def _note_list(self, tree: PathTree, spans: ValueSpans) -> None:
+        """Of several branches of a union that have the list, only the first is followed."""
+        if self.lists.setdefault(id(tree), (tree, spans))[1] is not spans:
+            self.refused[spans.rows] = True
 
     def _entries(self, node: Node, rows: Ints, at: Ints, counts: Ints) -> Ints:
         """Move `at` past the entries, and return where each of them starts."""
@@ -160,3 +179,14 @@ class Walk:
         self.refuse(owners[1:], owners[1:] == owners[:-1])
         once = ~self.refused[owners]
         return owners[once], at[found[once]] + len(key)
+
+
+def _needs_whole(node: Node, wanted: PathTree) -> bool:
+    """Whether the value must be built: to be read whole, to pick from, or as Spark's vector."""
+    if wanted.path is not None and node.kind in ("record", "array"):
+        return True
+    if node.kind == "record":
+        return "values" in wanted.steps and "indices" in node.names
+    if EACH in wanted.steps and node.kind != "array":
+        return True
+    return any(isinstance(step, Pick | Stride) for step in wanted.steps)

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from math import inf
 
 import numpy as np
 from confluent_kafka import Message
 
-from stream_calib.columns import Hashes, Texts
+from stream_calib.columns import Floats, Hashes, Ints, Texts
 from stream_calib.events import Reason, Rejection, Scores
 from stream_calib.segments.calibrating import Calibrated, calibrate
 from stream_calib.segments.series import SeriesCalibrations, series_names
@@ -21,6 +22,7 @@ from stream_calib.wire.sources import ScoreSource, SuppressionSource
 
 _NONE = np.empty(0, dtype=np.uint64)
 _MAY_BE_PUBLISHED = (Reason.NO_CALIBRATION, Reason.RETIRED)
+_MAX_EXPANDED_BYTES = 8_000_000
 
 
 @dataclass
@@ -28,6 +30,7 @@ class ProcessedInput:
     scores: list[Calibrated] = field(default_factory=list)
     opt_outs: list[Updates] = field(default_factory=list)
     dead_letters: list[DeadLetter] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     skipped_null: int = 0
     skipped_where: int = 0
 
@@ -61,9 +64,9 @@ class InputProcessor:
         """`calibrations(True)` reads the registry again."""
         processed = ProcessedInput()
         rejections: list[Rejection] = []
-        skips = []
+        skips, room = [], _MAX_EXPANDED_BYTES if len(messages) > 1 else inf
         for max_future, source in self._scores:
-            decoded = source.read(messages)
+            decoded = source.read(messages, room)
             scores = _without(decoded.events, accepted_before)
             known = calibrations(False)
             result = calibrate(scores, known, now + max_future)
@@ -71,12 +74,14 @@ class InputProcessor:
             if unknown and (fresh := calibrations(True)) is not known:
                 result = calibrate(scores, fresh, now + max_future)
             processed.scores.append(result)
+            processed.warnings += decoded.warnings
             rejections += decoded.rejections + result.rejections
             skips.append((decoded.skipped_null, decoded.skipped_where))
         for max_future, opt_out_source in self._suppressions:
-            opt_outs = opt_out_source.read(messages)
+            opt_outs = opt_out_source.read(messages, room)
             events, too_new = up_to(opt_outs.events, now + max_future)
             processed.opt_outs.append(suppression_updates(events))
+            processed.warnings += opt_outs.warnings
             rejections += opt_outs.rejections + too_new
             skips.append((opt_outs.skipped_null, opt_outs.skipped_where))
         processed.skipped_null, processed.skipped_where = min(skips)
@@ -87,11 +92,14 @@ class InputProcessor:
         hashes = calibrations(False).index.hashes
         for origin, causes in sorted(by_origin.items()):
             accepted = [accepted_before.get(origin, _NONE)]
-            for result in processed.scores:
+            for (_, source), result in zip(self._scores, processed.scores, strict=True):
                 start, stop = result.origin.searchsorted((origin, origin + 1))
                 if start < stop:
                     rows = result.updates.take(slice(start, stop))
                     accepted.append(score_hashes(rows.customer_id, hashes[rows.series]))
+                    if source.has_items:
+                        times, raw = rows.event_time, result.events.raw_score[start:stop]
+                        accepted.append(_item_hashes(accepted[-1], times, raw, rows.class_count))
             letter = DeadLetter.of(messages[origin], causes, np.concatenate(accepted))
             processed.dead_letters.append(letter)
         return processed
@@ -101,12 +109,25 @@ def score_hashes(customer_id: Texts, series_hash: Hashes) -> Hashes:
     return mix(hash_texts(customer_id)) ^ series_hash
 
 
+def _item_hashes(hashes: Hashes, times: Ints, scores: Floats, class_counts: Ints) -> Hashes:
+    """Tells apart the items of one event that have the same customer and series."""
+    values = np.where(class_counts > 0, 0.0, scores.clip(0, 1) + 0.0)
+    return mix(mix(hashes ^ times.view(np.uint64)) ^ values.view(np.uint64))
+
+
 def _without(scores: Scores, accepted: Mapping[int, Hashes]) -> Scores:
+    """Leave out what each event gave before.
+
+    If no item is found as it was accepted, the settings have changed how it is read. Then the
+    customer and the series alone decide, so that nothing is doubled.
+    """
     if not accepted:
         return scores
     hashes = score_hashes(scores.customer_id, hash_texts(series_names(scores)))
+    items = _item_hashes(hashes, scores.event_time, scores.score, scores.class_count)
     wanted = np.ones(len(scores), dtype=np.bool_)
     for origin, done in accepted.items():
         rows = slice(*scores.origin.searchsorted((origin, origin + 1)))
-        wanted[rows] = ~np.isin(hashes[rows], done)
+        found = np.isin(items[rows], done)
+        wanted[rows] = ~found & ~np.isin(hashes[rows], np.setdiff1d(done, hashes[rows][found]))
     return scores.take(wanted)

@@ -19,7 +19,7 @@ from stream_calib.topics.dead_letters import DeadLetter
 from stream_calib.topics.marks import registry_mark
 from stream_calib.topics.shuffle import shuffle_batches
 from stream_calib.topics.transactions import KeyedRecords, ProducerRecord, Writes
-from stream_calib.wire.schema_registry import OutOfTime
+from stream_calib.wire.payloads import BatchTooCostly
 from stream_calib.worker.calibrate.processing import InputProcessor, ProcessedInput
 from stream_calib.worker.runtime.context import Context
 
@@ -78,7 +78,7 @@ class CalibrateStage:
             size = sum(map(len, messages))
         try:
             lookup_seconds = self._process_batch(messages)
-        except OutOfTime:
+        except BatchTooCostly:
             self.undo()
             self.max_poll_records = max(1, len(messages) // 8)
             return 0, set()
@@ -106,6 +106,8 @@ class CalibrateStage:
                 stats.written["calibrated"] += len(events) if self._output else 0
                 stats.event_age_seconds = (stats.clock() - int(events.event_time.max())) / 1000
             self._report(processed.dead_letters)
+            for warning in processed.warnings:
+                stats.problem(f"{topic} {warning.split()[0]}", f"Source {topic}: {warning}")
             all_dead = processed.fully_rejected == count
             self._dead_in_a_row = self._dead_in_a_row + count if all_dead else 0
         self._pending = []

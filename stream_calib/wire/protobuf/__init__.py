@@ -1,0 +1,1 @@
+"""Protobuf, which needs the `protobuf` extra."""

@@ -1,0 +1,172 @@
+"""`convert`: what is done to a value on its way to being an id, a score or a time."""
+
+import re
+from base64 import b64decode
+from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import date
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stream_calib.columns import Floats, Ints
+from stream_calib.errors import UsageError, did_you_mean
+from stream_calib.events import Reason
+from stream_calib.times import parse_iso
+from stream_calib.wire.dates import DAY, ORDERS, time_readings
+from stream_calib.wire.tables import Column, Typed, as_list
+from stream_calib.wire.values import NULL_TEXT, Fault, Instant, describe, spelling
+
+NAMES = ("customer_id", "model", "model_version", "target", "segment")
+"""The fields that hold an id or a name."""
+
+_SCORE_KEYS = ("score", "scores", "class_scores")
+_NUMBER = re.compile(r"[+-]?\d{1,40}(\.\d{0,40})?([eE][+-]?\d{1,2})?", re.ASCII)
+_SPREADSHEET_ROUNDED = re.compile(r"\d\.\d{2,5}E\+(1[1-9]|[2-9]\d)")
+_SUM_ROUNDING, _FLOAT32_ROUNDING = 1e-5, 2 * float(np.finfo(np.float32).eps)
+_MOST_ROUNDING = 0.1
+
+
+def applied(step: Callable[[Any], Any], value: Any, name: str = "its schema") -> Any:
+    """The step's result, or the Fault that says why there is none."""
+    if value is None or isinstance(value, Fault) or spelling(value) in ("", NULL_TEXT):
+        return value
+    try:
+        return step(value)
+    except (ValueError, ArithmeticError, TypeError, KeyError):
+        return Fault(Reason.INVALID_FIELD, f"cannot be read by {name}: {describe(value)}")
+
+
+def from_decimal(scale: int, value: Any) -> Any:
+    if not isinstance(value, str | bytes):
+        return value
+    raw = b64decode(value, validate=True) if isinstance(value, str) else value
+    if len(raw) > 128 or abs(scale) > 999:
+        raise ValueError
+    return Decimal(f"{int.from_bytes(raw, signed=True)}e{-scale}")
+
+
+def from_epoch_days(value: Any) -> Any:
+    days = _day_number(value)
+    return value if days is None else Instant(days * DAY)
+
+
+def _from_yyyymmdd(value: Any) -> Any:
+    digits = _day_number(value)
+    return value if digits is None else Instant(parse_iso(str(digits).zfill(8)))
+
+
+def _day_number(value: Any) -> int | None:
+    """None for what says by itself which time it is."""
+    if isinstance(value, Instant | date) or not _NUMBER.fullmatch((spelling(value) or "").strip()):
+        return None
+    return number if (number := _integer(value)) < 10**9 else None
+
+
+def _from_date_order(order: str, value: Any) -> Any:
+    readings = time_readings(value.strip()) if isinstance(value, str) else {}
+    return Instant(readings[order]) if readings else value
+
+
+def _integer(value: Any) -> int:
+    text = (spelling(value) or "").strip()
+    inexact = isinstance(value, float) and abs(value) >= 2**53
+    if inexact or not _NUMBER.fullmatch(text) or _SPREADSHEET_ROUNDED.fullmatch(text):
+        raise ValueError
+    if (number := Decimal(text)) != int(number):
+        raise ValueError
+    return int(number)
+
+
+def _int64(value: Any) -> int:
+    if not isinstance(value, bytes):
+        return _integer(value)
+    if len(value) != 8:
+        raise ValueError
+    return int.from_bytes(value, signed=True)
+
+
+def _text(value: Any) -> Any:
+    return str(value) if isinstance(value, float | Decimal) and value == value else value
+
+
+def _from_log_odds(margins: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        scores: Floats = 1 / (1 + np.exp(-margins))
+    return scores
+
+
+_ON_NAMES = {"integer": _integer, "int64": _int64, "text": _text}
+_ON_TIMES = {"epoch-days": from_epoch_days, "yyyymmdd": _from_yyyymmdd} | {
+    order: partial(_from_date_order, order) for order in ORDERS
+}
+_ON_VALUES: dict[str, Callable[[Any], Any]] = {**_ON_NAMES, **_ON_TIMES}
+_ON_SCORES: dict[str, Callable[[Floats], Floats]] = {
+    "log-odds": _from_log_odds,
+    "complement": lambda scores: 1 - scores,
+    "clip": lambda scores: np.where(np.isinf(scores), scores, scores.clip(0, 1)),
+}
+_KNOWN = dict.fromkeys((*NAMES, "class"), tuple(_ON_NAMES)) | {
+    **dict.fromkeys(_SCORE_KEYS, (*_ON_SCORES, "normalise", "decimal:SCALE")),
+    "event_time": tuple(_ON_TIMES),
+    "revenue": ("decimal:SCALE",),
+}
+
+
+class Steps:
+    """Raises UsageError for a step that does not suit its field."""
+
+    def __init__(
+        self, convert: Mapping[str, str | Sequence[str]], fields: Collection[str] = _KNOWN
+    ) -> None:
+        self._steps: dict[str, list[str]] = {}
+        for name, given in convert.items():
+            if name not in _KNOWN or name not in fields:
+                known = [each for each in _KNOWN if each in fields]
+                raise UsageError(f"convert takes {', '.join(known)}, and not {name!r}.")
+            steps = list(map(str.strip, given.split(",") if isinstance(given, str) else given))
+            for step in steps:
+                kind = re.sub(r"^decimal:-?[0-9]{1,3}$", "decimal:SCALE", step)
+                if kind not in _KNOWN[name] or step == "decimal:SCALE":
+                    raise UsageError(
+                        f"convert for {name} takes {', '.join(_KNOWN[name])}, and not {step!r}."
+                        + did_you_mean(step, _KNOWN[name])
+                    )
+            key = "score" if name in _SCORE_KEYS else "target" if name == "class" else name
+            self._steps.setdefault(key, []).extend(steps)
+
+    def of(self, name: str) -> Sequence[str]:
+        return self._steps.get(name, ())
+
+    def values(self, name: str, column: Column) -> Column:
+        """Take the steps that come before a value is parsed."""
+        for step in self.of(name):
+            if step == "int64" and isinstance(column, Typed) and column.values.dtype.kind == "S":
+                column = [value or None for value in column.values.tolist()]
+            function = _ON_VALUES.get(step)
+            if step.startswith("decimal:"):
+                function = partial(from_decimal, int(step.partition(":")[2]))
+            if function:
+                column = [applied(function, value, f"`{step}`") for value in as_list(column)]
+        return column
+
+    def scores(self, scores: Floats) -> Floats:
+        for step in filter(_ON_SCORES.__contains__, self.of("score")):
+            scores = _ON_SCORES[step](scores)
+        return scores
+
+    def class_scores(self, scores: Floats, owners: Ints) -> Floats:
+        """Divide by each event's sum, on request or where their few digits explain it."""
+        counts, sums = np.bincount(owners), np.bincount(owners, scores)
+        divided = sums > 0
+        if "normalise" not in self.of("score"):
+            error, rounded = abs(sums - 1), np.zeros(len(sums), np.bool_)
+            divided &= error > _SUM_ROUNDING + _FLOAT32_ROUNDING * counts
+            for places in range(2, 7) if divided.any() else ():
+                with np.errstate(all="ignore"):
+                    longer = ~(abs(scores - scores.round(places)) < _FLOAT32_ROUNDING / 4)
+                most = np.minimum(counts * 0.5 / 10**places, _MOST_ROUNDING) + _FLOAT32_ROUNDING
+                rounded |= (np.bincount(owners, longer) == 0) & (error <= most)
+            divided &= rounded
+        return scores / np.where(divided & np.isfinite(sums), sums, 1)[owners]

@@ -55,6 +55,8 @@ def apply_file(
     job: Job, path: Path, options: ReadOptions, out: Path, show: Callable[[float], None]
 ) -> ApplySummary:
     """Write all tables or, on any failure, none."""
+    if out.resolve().is_relative_to(path.resolve()) and path.is_dir():
+        raise UsageError(f"{out} would be read as a part of {path}. Name another with --out.")
     if path.resolve() in [(out / name).resolve() for name in (*_TABLES, _CONTROL)]:
         raise UsageError(f"{path} would be overwritten. Name another folder with --out.")
     summary, columns = ApplySummary(), {k: v for k, v in options.columns.items() if k != "action"}

@@ -83,11 +83,14 @@ def _given_header(text: str, wanted: Headings) -> _Header:
 def _with_row_names(header: _Header, text: str) -> _Header:
     """R begins each row with its own name, and gives those no heading."""
     lines = filter(str.strip, text.split("\n", _SAMPLED_ROWS)[:_SAMPLED_ROWS])
-    rows, width = [_split_header(line, header.separator) for line in lines], len(header.headings)
-    names = {row[0] for row in rows if len(row) == width + 1}
-    # A separator at the end of each row adds a cell too, but one that is always empty.
-    filled = sum(len(row) == width + 1 and row[-1] != "" for row in rows)
-    if 2 * min(len(names), filled) <= len(rows) or any(len(row) == width for row in rows):
+    width, names, rows, filled = len(header.headings), set(), 0, 0
+    for row in (_split_header(line, header.separator) for line in lines):
+        if len(row) == width:
+            return header
+        names.update(row[:1])
+        # A separator at the end of each row adds a cell too, but one that is always empty.
+        rows, filled = rows + 1, filled + (len(row) == width + 1 and row[-1] != "")
+    if 2 * min(len(names), filled) <= rows:
         return header
     places = {name: (place + 1, rest) for name, (place, rest) in header.places.items()}
     return replace(header, headings=["", *header.headings], places=places)

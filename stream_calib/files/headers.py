@@ -86,6 +86,9 @@ class Headings:
                 self._paths[ours] = parse_path(theirs)
         self.listed = {n: path + self._beyond.get(n, ()) for n, path in self._paths.items()}
         """The whole path of each of our columns."""
+        for name in (name for name, path in self._paths.items() if EACH in path):
+            if name.startswith(OTHER) or (name == "weight" and layout.keeps_others):
+                raise UsageError(f"{self.theirs[name]} must have one value a row, without [*].")
         values = list(folders.values())
         self.given = {name: values[place] for name, (place, _) in self.find([*folders]).items()}
         """What the folders that the file lies in say of every row."""

@@ -11,12 +11,11 @@ from stream_calib.files.blocks import Block
 from stream_calib.files.extras import require_analysis
 from stream_calib.files.headers import OTHER, Headings, Unreadable
 from stream_calib.files.records import BLOCK_ROWS, block_of_columns, needed_paths
-from stream_calib.wire.steps import NAMES
 
 _BLOCK_VALUES = 400_000
 _MAX_ROW_VALUES = 1_000_000
 _BLOCK_BYTES = 32 * 2**20
-_MAX_NAME_BYTES = 2**16
+_MAX_CELL_BYTES = 2**16
 
 
 def read_parquet(file: IO[bytes], headings: Headings) -> Iterator[Block]:
@@ -75,7 +74,8 @@ def _longest_repeated(file: IO[bytes], parquet: Any, names: list[str], headings:
     import pyarrow.parquet as pq
 
     paths = needed_paths(tuple(parquet.schema_arrow.names), headings)
-    ids = {path for ours, path in paths.items() if ours in NAMES}
+    cells = {path for ours, path in paths.items() if not ours.startswith(OTHER)}
+    cells = cells - {path[:1] for path in cells if len(path) > 1}
     texts = [each.path for each in parquet.schema if each.physical_type == "BYTE_ARRAY"]
     probe = pq.ParquetFile(
         file, metadata=parquet.metadata, read_dictionary=texts, buffer_size=2**20
@@ -91,7 +91,8 @@ def _longest_repeated(file: IO[bytes], parquet: Any, names: list[str], headings:
             for batch in islice(probe.iter_batches(1, [group], [path], use_threads=False), 1):
                 for words in _dictionaries(batch.column(0)):
                     longest = max(longest, size := pc.max(pc.binary_length(words)).as_py() or 0)
-                    if (path,) in ids and size > _MAX_NAME_BYTES:
+                    is_nested = path not in names and size * chunk.num_values > 8 * _BLOCK_BYTES
+                    if size > _MAX_CELL_BYTES and ((path,) in cells or is_nested):
                         raise Unreadable(
                             f"its column {path!r} has a value of {size:,} bytes. "
                             f"An id or a name may have {MAX_TEXT_BYTES}."

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from stream_calib.columns import Bools
+from stream_calib.columns import Bools, Floats, Ints
 from stream_calib.events import Reason, Rejection, Scores, Suppressions
 from stream_calib.segments.series import event_starts
 from stream_calib.times import format_time
@@ -49,14 +49,17 @@ def in_range(scores: Scores) -> tuple[Scores, list[Rejection]]:
         return scores, rejections
     starts = event_starts(scores)
     sums = np.add.reduceat(scores.score, starts.nonzero()[0])[starts.cumsum() - 1]
-    uneven = (scores.class_count > 0) & (
-        abs(sums - 1) > _SUM_ROUNDING + _ROUNDING * scores.class_count
-    )
+    uneven = (scores.class_count > 0) & (abs(sums - 1) > sum_tolerance(scores.class_count))
     detail = "class scores sum to {:.7g}; to divide by that, `convert` score with `normalise`"
     scores, more = reject(
         scores, uneven, lambda row: (Reason.INVALID_SCORE, detail.format(sums[row]))
     )
     return scores, rejections + more
+
+
+def sum_tolerance(class_count: Ints) -> Floats:
+    """How far from 1 class scores may sum, and be taken as they are."""
+    return _SUM_ROUNDING + _ROUNDING * class_count
 
 
 def _remedy(score: float) -> str:

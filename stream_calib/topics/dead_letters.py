@@ -24,7 +24,11 @@ class DeadLetter:
     reason: str
     detail: str
     accepted: Hashes
-    """Hashes of the scores that the event has already given, which a replay skips."""
+    """Hashes of the scores that the event has already given, which a replay skips.
+
+    Each has one of its customer and series. An item of a list has a second, with its time and
+    score too, which a reader of format 1 passes over.
+    """
     truncated: bool = False
 
     @classmethod

@@ -5,8 +5,9 @@ Where a path leads nowhere, the value is None. Where a limit stops it, the value
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ _TEXTS = {str, bytes}
 def dict_fields(items: list[Any], name: str) -> list[Any]:
     if name == "values":
         items = [_dense(item) if isinstance(item, Mapping) else item for item in items]
+    with suppress(TypeError):
+        return list(map(dict.get, items, repeat(name)))
     return [
         item.get(name) if type(item) is dict or isinstance(item, Mapping) else _stopped(item)
         for item in items

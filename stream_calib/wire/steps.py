@@ -13,6 +13,7 @@ import numpy as np
 from stream_calib.columns import Floats, Ints
 from stream_calib.errors import UsageError, did_you_mean
 from stream_calib.events import Reason
+from stream_calib.segments.validity import sum_tolerance
 from stream_calib.times import parse_iso
 from stream_calib.wire.dates import DAY, ORDERS, time_readings
 from stream_calib.wire.tables import Column, Typed, as_list
@@ -24,7 +25,7 @@ NAMES = ("customer_id", "model", "model_version", "target", "segment")
 _SCORE_KEYS = ("score", "scores", "class_scores")
 _NUMBER = re.compile(r"[+-]?\d{1,40}(\.\d{0,40})?([eE][+-]?\d{1,2})?", re.ASCII)
 _SPREADSHEET_ROUNDED = re.compile(r"\d\.\d{2,5}E\+(1[1-9]|[2-9]\d)")
-_SUM_ROUNDING, _FLOAT32_ROUNDING = 1e-5, 2 * float(np.finfo(np.float32).eps)
+_FLOAT32_ROUNDING = 2 * float(np.finfo(np.float32).eps)
 _MOST_ROUNDING = 0.1
 
 
@@ -162,7 +163,7 @@ class Steps:
         divided = sums > 0
         if "normalise" not in self.of("score"):
             error, rounded = abs(sums - 1), np.zeros(len(sums), np.bool_)
-            divided &= error > _SUM_ROUNDING + _FLOAT32_ROUNDING * counts
+            divided &= error > sum_tolerance(counts)
             for places in range(2, 7) if divided.any() else ():
                 with np.errstate(all="ignore"):
                     longer = ~(abs(scores - scores.round(places)) < _FLOAT32_ROUNDING / 4)

@@ -183,12 +183,16 @@ def test_a_parquet_footer_that_counts_no_rows(tmp_path):
     assert scores(path) == ([("u", "", 0.2)], [])
 
 
-def test_a_dictionary_that_repeats_a_huge_value(tmp_path):
+@pytest.mark.parametrize("name", ["customer_id", "score", "items"])
+def test_a_dictionary_that_repeats_a_huge_value(tmp_path, name):
     huge = pa.DictionaryArray.from_arrays([0] * 2000, ["x" * 10**6])
+    columns = {"customer_id": ["u"] * 2000, "score": [0.2] * 2000, name: huge}
+    if name == "items":
+        columns = {name: pa.ListArray.from_arrays([0, 2000], huge)}
     write = {"compression": "zstd", "store_schema": False, "write_statistics": False}
-    path = parquet(tmp_path / "s.parquet", write, customer_id=huge, score=[0.2] * 2000)
+    path = parquet(tmp_path / "s.parquet", write, **columns)
     with pytest.raises(UsageError, match="1,000,000 bytes"):
-        scores(path)
+        scores(path, columns={"target": "items[*]"} if name == "items" else {})
 
 
 def test_avro_in_zstandard_with_an_invalid_decimal(saved):

@@ -7,6 +7,7 @@ from uuid import uuid4
 import pytest
 from confluent_kafka.schema_registry import (
     Schema,
+    SchemaReference,
     SchemaRegistryClient,
     header_schema_id_serializer,
 )
@@ -107,9 +108,35 @@ def test_descriptors_as_confluents_serializer_registers_them(event):
     value = ProtobufSerializer(type(event), client)(
         event, SerializationContext("t", MessageField.VALUE)
     )
-    registry = SchemaRegistry(SchemaRegistrySettings(url="http://127.0.0.1:19210"))
+    registry = SchemaRegistry(SchemaRegistrySettings(url="http://127.0.0.1"))
     registry._client = client
     assert rows(read([value], registry, **MAPPING)) == [ROW]
+
+
+def test_a_schema_with_references_and_built_in_imports():
+    client = SchemaRegistryClient.new_client({"url": "mock://"})
+    user = 'syntax = "proto3"; message User { int64 id = 1; }'
+    client.register_schema("user", Schema(user, "PROTOBUF"))
+    text = """syntax = "proto3"; import "shop/user.proto"; import "confluent/type/decimal.proto";
+        message E { User customer = 1; confluent.type.Decimal score = 2; int64 event_time = 3; }"""
+    references = [SchemaReference("shop/user.proto", "user", 1)]
+    prefix = client.register_schema("t-value", Schema(text, "PROTOBUF", references)).to_bytes(5)
+    registry = SchemaRegistry(SchemaRegistrySettings(url="http://127.0.0.1"))
+    get_version = client.get_version
+    client.get_version, registry._client = lambda name, n, **_: get_version(name, n), client
+    value = prefix + b"\0" + b"\n\2\x08\7" + b"\x12\6\n\2\x23\x28\x18\4" + b"\x18\1"
+    settings = {"fields": {"customer_id": "customer.id"}, "constants": CONSTANTS}
+    decoded = read([value], registry, format="protobuf", **settings)
+    assert (rows(decoded), decoded.rejections) == ([("7", "m", "1", "", 0.9, 1000)], [])
+
+
+@pytest.mark.parametrize(
+    ("framing", "prefix"),
+    [("glue", b"\3" + bytes(17) + b"\1"), ("apicurio", (7).to_bytes(9) + b"\x0c\n\nPrediction")],
+)
+def test_other_registries_framings(event, framing, prefix):
+    source = ScoreSource(SOURCE.model_copy(update={"framing": framing}))
+    assert rows(source.read([message(prefix + event.SerializeToString())])) == [ROW]
 
 
 def as_it_is(record):

@@ -29,4 +29,7 @@ def guide(kind: InputKind, found: Discovery) -> Iterator[str]:
 def _shown(value: Any) -> str:
     if isinstance(value, Instant) and EARLIEST <= value <= LATEST:
         return format_time(value)
+    if isinstance(value, bytes):
+        text = value.decode(errors="surrogateescape")
+        return describe(text) if text.isprintable() else f"bytes {value[:16].hex(' ')}"
     return str(value) if isinstance(value, list) else describe(value)

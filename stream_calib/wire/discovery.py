@@ -14,7 +14,16 @@ from stream_calib.wire.envelope import with_envelope
 from stream_calib.wire.formats import format_of
 from stream_calib.wire.json_text import JSON_ERRORS, decode_json
 from stream_calib.wire.mapping import InputKind
-from stream_calib.wire.paths import EACH, HEADER, KEY, TIMESTAMP, WHOLE, FieldPath, format_path
+from stream_calib.wire.paths import (
+    EACH,
+    HEADER,
+    KEY,
+    TIMESTAMP,
+    WHOLE,
+    FieldPath,
+    Pick,
+    format_path,
+)
 from stream_calib.wire.payloads import Payloads
 from stream_calib.wire.schema_registry import SchemaRegistry
 from stream_calib.wire.tables import Message, Table, as_list
@@ -134,30 +143,44 @@ def _mapping(
         named = [path for path in free if _is_named(name, path)]
         if name == "score":
             named += [path for path in free if isinstance(samples[path][0], float | Decimal)]
+            named += [path for path in samples if _is_named(name, path)]
         fallback = {"customer_id": KEY, "event_time": TIMESTAMP}.get(name)
         if path := (name,) if (name,) in free else named[0] if named else fallback:
             chosen[name] = path
         elif name in _STAND_INS:
             constants[name] = _STAND_INS[name]
-    score = chosen.get("score", ())
-    if score.count(EACH) > 1:  # a matrix of one row, as a rule
-        first = score.index(EACH)
-        chosen["score"] = (*score[:first], 0, *score[first + 1 :])
-    if EACH in score and not any(EACH in chosen.get(n, ()) for n in ("customer_id", "target")):
-        names = [
-            path
-            for path, values in samples.items()
-            if EACH in path and len(values) == len(samples[score]) and isinstance(values[0], str)
-        ]
-        if names and "target" not in chosen:
-            chosen["class" if abs(sum(map(to_number, samples[score])) - 1) < 0.02 else "target"] = (
-                names[0]
-            )
-        else:  # The last of two class scores is the positive one.
-            last = len(samples[score]) - 1
-            chosen["score"] = tuple(last if step is EACH else step for step in chosen["score"])
+    if EACH in chosen.get("score", ()):
+        chosen |= _listed(chosen, samples)
     fields = {name: format_path(path) for name, path in chosen.items() if path != (name,)}
     return {"fields": fields, "constants": constants}
+
+
+def _listed(
+    chosen: dict[str, FieldPath], samples: dict[FieldPath, list[Any]]
+) -> dict[str, FieldPath]:
+    """Whether a list of scores is of customers, of targets or of classes."""
+    score, customer = chosen["score"], chosen["customer_id"]
+    scores, first = samples[score], score.index(EACH)
+    rows = len(samples[customer]) if EACH in customer else 1
+    width = max(len(scores) // rows, 1)
+    is_one_row = EACH not in customer or (
+        width == 1 and customer[: first + 1] != score[: first + 1]
+    )
+    if score.count(EACH) > 1 and is_one_row:
+        score = (*score[:first], 0, *score[first + 1 :])
+    if EACH in chosen.get("target", ()) or (EACH in customer and score.count(EACH) == 1):
+        return {"score": score}
+    last = len(score) - 1 - score[::-1].index(EACH)
+    for path, names in samples.items() if "target" not in chosen else ():
+        if EACH in path and path != customer and list(map(type, names)) == [str] * width:
+            positive = [name for name in names if name.lower() in ("yes", "true", "1", "positive")]
+            if width == 2 and positive and path[:-1] == score[: last + 1]:
+                pick = Pick((str(path[-1]),), positive[0])
+                return {"score": (*score[:last], pick, *score[last + 1 :])}
+            total = sum(to_number(each) for each in scores[:width] if _reads(to_number, each))
+            return {"score": score, "class" if abs(total - 1) < 0.02 else "target": path}
+    # Of two class scores, the last is the positive one.
+    return {"score": (*score[:last], width - 1, *score[last + 1 :])}
 
 
 def _is_named(name: str, path: FieldPath) -> bool:

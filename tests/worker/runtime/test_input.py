@@ -3,7 +3,7 @@ import json
 import pytest
 
 from stream_calib.errors import StreamCalibError
-from tests.support.site import TIME, scores, wait_until
+from tests.support.site import TIME, both, scores, wait_until
 
 
 def transaction(site, events):
@@ -72,6 +72,19 @@ def test_lost_offsets_stop_the_worker_until_it_is_told_to_go_on(site, run, stage
     site.run_until_idle()
     assert not site.faults()
     assert "Nothing was changed" in run("resume", "--from", "earliest").err
+
+
+def test_going_on_from_the_latest_skips_scores_but_no_opt_out(site, run):
+    site.publish()
+    site.send([*both("stays", 0.9), *both("leaves", 0.9)])
+    site.run_until_idle()
+    site.opt_out("leaves", "suppress")
+    site.send_bytes([json.dumps(each) for each in both("skipped", 0.9)])
+    group = site.layout.group("calibrate")
+    site.cluster.admin.delete_consumer_groups([group])[group].result()
+    run("resume", "--from", "latest")
+    site.run_until_idle()
+    assert not site.faults()
 
 
 def test_a_source_added_later_is_read_from_its_beginning(site):

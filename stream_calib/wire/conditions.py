@@ -31,9 +31,11 @@ def _among(column: Column, wanted: tuple[str, ...]) -> Bools:
             same = np.array([spelling(v) in wanted for v in distinct.tolist()], np.bool_)[inverse]
         marks: Bools = same if column.null is None else same & ~column.null
         return marks
+    values = as_list(column)
+    if set(map(type, values)) == {str}:
+        return np.frombuffer(bytes(map(set(wanted).__contains__, values)), np.bool_)
     # What could not be read is kept, so that it is rejected with its cause and not skipped.
     found = [
-        v in wanted if type(v) is str else spelling(v) in wanted or type(v) is Fault
-        for v in as_list(column)
+        v in wanted if type(v) is str else spelling(v) in wanted or type(v) is Fault for v in values
     ]
     return np.frombuffer(bytes(found), np.bool_)

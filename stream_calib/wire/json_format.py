@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import compress
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -15,7 +14,7 @@ from stream_calib.wire.json_text import JSON_ERRORS, count_entries, decode_json
 from stream_calib.wire.limits import MAX_MAP_ENTRIES, MAX_NESTING
 from stream_calib.wire.paths import EACH, FieldPath, PathTree, tree_of
 from stream_calib.wire.payloads import Payloads
-from stream_calib.wire.records import dict_fields, table_of_records
+from stream_calib.wire.records import attribute_of, dict_fields, table_of_records
 from stream_calib.wire.schema_registry import PREFIX_SIZES
 from stream_calib.wire.tables import Table, map_past_errors
 from stream_calib.wire.values import Fault, describe
@@ -86,21 +85,13 @@ def _type_of(tree: PathTree) -> Any:
 
 def _struct_of(tree: PathTree, more: dict[str, Any]) -> Any:
     types = {str(step): _type_of(branch) for step, branch in tree.steps.items()} | more
-    fields = [(_attribute(name), kind, None) for name, kind in types.items()]
-    return msgspec.defstruct("Event", fields, rename={_attribute(n): n for n in types}, gc=False)
-
-
-def _attribute(name: str) -> str:
-    return f"f{name.encode().hex()}"
+    fields = [(attribute_of(name), kind, None) for name, kind in types.items()]
+    return msgspec.defstruct("Event", fields, rename={attribute_of(n): n for n in types}, gc=False)
 
 
 def _struct_fields(items: list[Any], name: str) -> list[Any]:
-    attribute = _attribute(name)
-    try:
-        return list(map(attrgetter(attribute), items))
-    except AttributeError:
-        others = dict_fields(items, name)
-        return [getattr(item, attribute, other) for item, other in zip(items, others, strict=True)]
+    attribute, others = attribute_of(name), dict_fields(items, name)
+    return [getattr(item, attribute, other) for item, other in zip(items, others, strict=True)]
 
 
 def _unframed(payloads: Payloads, rows: Ints) -> list[bytes]:

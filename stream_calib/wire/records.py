@@ -8,9 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, repeat
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from stream_calib.columns import Ints
 from stream_calib.events import Reason
@@ -37,6 +39,11 @@ def dict_fields(items: list[Any], name: str) -> list[Any]:
         item.get(name) if type(item) is dict or isinstance(item, Mapping) else _stopped(item)
         for item in items
     ]
+
+
+def attribute_of(name: str) -> str:
+    """What a Struct calls the field of this name, which may be no identifier."""
+    return f"f{name.encode().hex()}"
 
 
 def table_of_records(
@@ -86,8 +93,10 @@ class _Items:
 
     def _take(self, step: Step) -> list[Any]:
         if isinstance(step, str):
-            return self._fields(self._opened, step)
+            return self._field(step)
         if isinstance(step, int):
+            with suppress(TypeError, IndexError):
+                return list(map(list.__getitem__, self.items, repeat(step)))
             pairs = zip(self._opened, self._lists, strict=True)
             return [each[step] if step < len(each) else _stopped(item) for item, each in pairs]
         if isinstance(step, Pick):
@@ -96,6 +105,12 @@ class _Items:
             pairs = zip(self._opened, self._lists, strict=True)
             return [each[step.start :: step.step] if each else item for item, each in pairs]
         return list(chain.from_iterable(self._lists))
+
+    def _field(self, name: str) -> list[Any]:
+        if self.items and isinstance(self.items[0], Struct):
+            with suppress(AttributeError):
+                return list(map(attrgetter(attribute_of(name)), self.items))
+        return self._fields(self._opened, name)
 
     def _picked(self, pick: Pick) -> list[Any]:
         each = self.step(EACH)
@@ -109,6 +124,8 @@ class _Items:
 
     @cached_property
     def _lists(self) -> list[Sequence[Any]]:
+        if set(map(type, self._opened)) == {list}:
+            return self._opened
         return [item if type(item) is list or _is_list(item) else () for item in self._opened]
 
     @cached_property

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from confluent_kafka import (
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaException,
     Producer,
@@ -20,6 +19,8 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from benchmarks.scores import MODELS
+from stream_calib.broker.cluster import Cluster
+from stream_calib.settings import KafkaSettings
 from tests.support.kafka import Broker
 
 PARTITIONS = 4
@@ -56,6 +57,7 @@ class Lab:
         self.servers = servers
         self.worker_cpu = worker_cpu
         self.admin = AdminClient({"bootstrap.servers": servers, "log_level": 2})
+        self._cluster = Cluster(KafkaSettings(bootstrap_servers=servers))
 
     @contextmanager
     def job(self, keyed: bool = False) -> Iterator[Job]:
@@ -98,16 +100,16 @@ class Lab:
 
     def has_no_lag(self, job: Job) -> bool:
         """Whether both of our worker's groups have committed all that there is to read."""
-        committed = {}
-        for stage in ("join", "calibrate"):
-            request = [ConsumerGroupTopicPartitions(f"{job.name}.{stage}")]
-            (answer,) = self.admin.list_consumer_group_offsets(request).values()
-            if len(found := answer.result().topic_partitions) < PARTITIONS:
+        cluster, committed, read = self._cluster, {}, []
+        for stage, topics in (("join", [f"{job.name}.shuffle"]), ("calibrate", job.sources)):
+            own = [tp for topic in topics for tp in cluster.partitions(topic)]
+            offsets = own and cluster.group_offsets(f"{job.name}.{stage}", own)
+            if not offsets:  # The worker is still making its topics.
                 return False
-            committed |= {TopicPartition(at.topic, at.partition): at.offset for at in found}
-        ends = self.admin.list_offsets(dict.fromkeys(committed, OffsetSpec.latest()))
+            committed |= offsets
+            read += own
         # A partition may end in a transaction's marker.
-        return all(end.result().offset - committed[place] <= 1 for place, end in ends.items())
+        return all(end - committed.get(tp, 0) <= 1 for tp, end in cluster.ends(read).items())
 
     def producer(self, **config: object) -> Producer:
         defaults = {

@@ -1,8 +1,11 @@
 """Shrinks a worker's transactions after a timeout, so that a slow link still gets them through."""
 
+import logging
 import time
 
 from stream_calib.topics.transactions import TRANSACTION_SECONDS
+
+_log = logging.getLogger(__name__)
 
 _SMALLEST_SHARE = 1 / 256
 _PATIENT_FROM_SHARE, _PATIENT_SECONDS = 1 / 64, 45
@@ -27,10 +30,15 @@ class Throttle:
     def failed(self, share_of_timeout: float) -> None:
         if share_of_timeout > 0.5:
             self._change(max(self.share / 4, _SMALLEST_SHARE))
+            _log.info("A transaction timed out, so batches shrink to 1/%d.", 1 / self.share)
 
-    def committed(self, share_of_timeout: float) -> None:
-        """It grows slowly, since an almost empty transaction is quick on any link."""
-        if share_of_timeout < 0.2 and time.monotonic() > self._changed_at + _GROW_AFTER_SECONDS:
+    def committed(self, share_of_timeout: float, was_full: bool) -> None:
+        """A full batch that was quick shows that the timeout had another cause, such as an outage.
+
+        An almost empty one is quick on any link, so then it grows slowly.
+        """
+        may_grow = was_full or time.monotonic() > self._changed_at + _GROW_AFTER_SECONDS
+        if share_of_timeout < 0.2 and may_grow:
             self._change(min(2 * self.share, 1))
 
     def _change(self, share: float) -> None:

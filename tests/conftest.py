@@ -30,6 +30,11 @@ def pytest_xdist_setupnodes(config):
             pytest.exit(str(error), returncode=1)
 
 
+def pytest_collection_modifyitems(items):
+    """Tests that need a longer timeout go first, or the run would end with one process busy."""
+    items.sort(key=lambda item: not item.get_closest_marker("timeout"))
+
+
 @pytest.fixture(scope="session")
 def kafka():
     """A broker that all tests share: use topic names of your own, and leave it running."""

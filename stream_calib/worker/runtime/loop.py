@@ -82,7 +82,7 @@ class Loop:
         consumer, stage = self._consumer, self._stage
         try:
             timeout = 0 if stage.is_busy or consumer.newly_assigned else _IDLE_POLL_SECONDS
-            consumer.poll(stage.max_poll_records, timeout)
+            consumer.poll(self._context.throttle.scaled(stage.max_poll_records), timeout)
             if consumer.newly_assigned:
                 self._open(set(consumer.newly_assigned))
             consumer.resume(stage.take_ready())
@@ -112,12 +112,12 @@ class Loop:
         # An offset for each partition whose state is written makes the broker check its owner.
         offsets = {tp: consumer.committed[tp] for tp in written} | consumer.offsets_to_commit(used)
         if offsets:
-            self._commit(writes, offsets, was_full=used < len(consumer.buffered))
+            self._commit(writes, offsets)
         consumer.advance(used, offsets)
         self._stage.committed()
         return bool(offsets)
 
-    def _commit(self, writes: Writes, offsets: Offsets, was_full: bool = False) -> None:
+    def _commit(self, writes: Writes, offsets: Offsets) -> None:
         # A consumer reads on from its old position in a topic that was made anew.
         self._context.require_same_topics({tp.topic for tp in offsets})
         throttle, began = self._context.throttle, time.perf_counter()
@@ -127,7 +127,7 @@ class Loop:
             throttle.failed((time.perf_counter() - began) / self._producer.timeout_seconds)
             raise
         seconds = time.perf_counter() - began
-        throttle.committed(seconds / self._producer.timeout_seconds, was_full)
+        throttle.committed(seconds / self._producer.timeout_seconds)
         self._stats.transaction_seconds.observe(seconds)
 
     def _open(self, partitions: set[TopicPartition]) -> None:

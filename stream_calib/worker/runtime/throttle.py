@@ -32,13 +32,9 @@ class Throttle:
             self._change(max(self.share / 4, _SMALLEST_SHARE))
             _log.info("A transaction timed out, so batches shrink to 1/%d.", 1 / self.share)
 
-    def committed(self, share_of_timeout: float, was_full: bool) -> None:
-        """A full batch that was quick shows that the timeout had another cause, such as an outage.
-
-        An almost empty one is quick on any link, so then it grows slowly.
-        """
-        may_grow = was_full or time.monotonic() > self._changed_at + _GROW_AFTER_SECONDS
-        if share_of_timeout < 0.2 and may_grow:
+    def committed(self, share_of_timeout: float) -> None:
+        """It grows slowly, since an almost empty transaction is quick on any link."""
+        if share_of_timeout < 0.2 and time.monotonic() > self._changed_at + _GROW_AFTER_SECONDS:
             self._change(min(2 * self.share, 1))
 
     def _change(self, share: float) -> None:

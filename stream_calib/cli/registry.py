@@ -2,7 +2,6 @@
 
 import json
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -53,7 +52,7 @@ def publish(
     from stream_calib.files.entries import read_entries
 
     # The options that map columns speak of the scores, where there are any.
-    given = read_entries(files, replace(options, columns={}, constants={}) if scores else options)
+    given = read_entries(files, options.for_other_file() if scores else options)
     Publisher(
         config,
         location,

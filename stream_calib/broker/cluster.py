@@ -8,7 +8,7 @@ and a group's state is found by listing all groups.
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -238,12 +238,11 @@ class Cluster:
 
     def _ask_leaders(self, topics: Iterable[str], ask: Callable[[], _Result]) -> _Result:
         """The admin client keeps a partition's old leader, whatever that broker answers."""
-        try:
+        with suppress(Unavailable):
             return ask()
-        except Unavailable:
-            for topic in topics:
-                self.partitions(topic)  # This refreshes the client's metadata.
-            return ask()
+        for topic in topics:
+            self.partitions(topic)  # This refreshes the client's metadata.
+        return ask()
 
     def _describe_ids(self, topics: Collection[str]) -> dict[str, str]:
         asked, ids = TopicCollection(list(topics)), {}

@@ -1,4 +1,8 @@
-"""The client's faults: those that waiting can mend, those that it cannot, and bounded waits."""
+"""The client's faults: those that waiting can mend, those that it cannot, and bounded waits.
+
+The client never frees an error that it raises. That error holds the exception being handled, with
+every frame, batch and client of its traceback. So keep calls to the client out of `except` blocks.
+"""
 
 import time
 from collections.abc import Callable
@@ -6,7 +10,7 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import TypeVar
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, KafkaException
 
 from stream_calib.errors import StreamCalibError, Unavailable
 
@@ -19,6 +23,18 @@ _MISSING_RIGHT = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
 }
+
+
+def release_frames(failure: BaseException | None) -> None:
+    """The client also never frees an exception that one of its callbacks raised."""
+    while failure is not None:
+        failure = failure.with_traceback(None).__context__
+
+
+def error_of(failure: KafkaException) -> KafkaError:
+    release_frames(failure)
+    error: KafkaError = failure.args[0]
+    return error
 
 
 def refusal(error: KafkaError, doing: str) -> StreamCalibError | None:

@@ -14,7 +14,13 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from stream_calib.broker.batch_produce import BatchProducer
 from stream_calib.broker.cluster import Cluster, Offsets, to_client
-from stream_calib.broker.faults import TIMEOUT_SECONDS, finishes_within, refusal
+from stream_calib.broker.faults import (
+    TIMEOUT_SECONDS,
+    error_of,
+    finishes_within,
+    refusal,
+    release_frames,
+)
 from stream_calib.broker.topics import MAX_RECORD_BYTES
 from stream_calib.columns import ByteStrings, Ints
 from stream_calib.errors import StreamCalibError, Unavailable
@@ -79,7 +85,9 @@ def _masked_fatal_errors() -> Iterator[None]:
     try:
         yield
     except SystemError as error:
-        raise ClientsFailed(f"A transaction failed: {error.__cause__ or error}") from None
+        cause = str(error.__cause__ or error)
+        release_frames(error)
+        raise ClientsFailed(f"A transaction failed: {cause}") from None
 
 
 class TransactionalProducer:
@@ -138,9 +146,11 @@ class TransactionalProducer:
             if offsets:
                 self._retry(self._send_offsets, to_client(offsets, metadata=self._id), member)
             self._retry(producer.commit_transaction)
+            self.is_spent = time.monotonic() - began > self.timeout_seconds / 2
+            return
         except KafkaException as failure:
-            raise self._abort(failure.args[0]) from None
-        self.is_spent = time.monotonic() - began > self.timeout_seconds / 2
+            error = error_of(failure)
+        raise self._abort(error)
 
     @_masked_fatal_errors()
     def abort(self, records: list[ProducerRecord]) -> None:
@@ -151,9 +161,10 @@ class TransactionalProducer:
                 self._produce(record)
             if self._producer.flush(TIMEOUT_SECONDS):
                 raise ClientsFailed("Kafka did not take a transaction's records in time.")
-            self._retry(self._producer.abort_transaction)
+            return self._retry(self._producer.abort_transaction)
         except KafkaException as failure:
-            raise self._abort(failure.args[0]) from None
+            error = error_of(failure)
+        raise self._abort(error)
 
     def fence_predecessors(self, ids: Iterable[str]) -> None:
         """Abort what earlier producers of this name have left open. Their offsets give the ids."""
@@ -179,7 +190,7 @@ class TransactionalProducer:
         try:
             self._retry(producer.init_transactions, timeout=timeout)
         except KafkaException as failure:
-            error = failure.args[0]
+            error = error_of(failure)
             raise refusal(error, f"use transactional.id {transactional_id}") or StreamCalibError(
                 f"Kafka would not start transactions for {transactional_id}: {error.str()}"
             ) from None
@@ -244,12 +255,15 @@ class TransactionalProducer:
             try:
                 self._producer.begin_transaction()
             except KafkaException as failure:
-                error = failure.args[0]
-        outcome: StreamCalibError = TransactionAborted(f"A transaction was aborted: {error.str()}")
-        try:
-            self._retry(self._producer.abort_transaction)
-        except KafkaException as failure:
-            outcome = ClientsFailed(f"A transaction failed: {failure.args[0].str()}")
+                error = error_of(failure)
+        outcome: StreamCalibError = ClientsFailed(f"A transaction failed: {error.str()}")
+        # After a fatal error in mid-commit, the client would refuse an abort as retriable for good.
+        if not error.fatal():
+            try:
+                self._retry(self._producer.abort_transaction)
+                outcome = TransactionAborted(f"A transaction was aborted: {error.str()}")
+            except KafkaException as failure:
+                outcome = ClientsFailed(f"A transaction failed: {error_of(failure).str()}")
         if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
             return StreamCalibError(
                 f"A record is too large: {error.str()}. Give the topics the max.message.bytes "

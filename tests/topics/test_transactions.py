@@ -1,3 +1,5 @@
+import gc
+import weakref
 from itertools import count
 
 import numpy as np
@@ -53,6 +55,27 @@ def test_an_exclusive_producer_does_not_take_its_name_back(kafka, tmp_path):
     with pytest.raises(ClientsFailed):
         earlier.commit(Writes(records))
     later.commit(Writes(records))
+
+
+@pytest.mark.parametrize("is_in_flight", [False, True])
+def test_a_failed_transaction_leaves_neither_its_batch_nor_its_client_behind(site, is_in_flight):
+    def new_producer():
+        return TransactionalProducer(site.cluster, site.name, 100_000, print, is_exclusive=True)
+
+    def records():
+        yield ProducerRecord(site.source, b"made up")
+        producer._producer.flush(30)
+        new_producer()
+        if is_in_flight:
+            yield ProducerRecord(site.source, b"made up")
+
+    producer, writes = new_producer(), Writes(records())
+    with pytest.raises(ClientsFailed, match="fenced"):
+        producer.commit(writes)
+    left = [weakref.ref(writes), weakref.ref(producer._producer)]
+    producer = writes = None
+    gc.collect()
+    assert [each() for each in left] == [None, None]
 
 
 def producer_of(site, **client):

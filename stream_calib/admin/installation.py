@@ -39,8 +39,8 @@ class Installation:
         self.settings, self.layout = settings, TopicLayout(settings)
         self.cluster = cluster or Cluster(settings.kafka, settings.name)
 
-    def connect(self, timeout_seconds: float = 10.0) -> None:
-        self.cluster.connect(timeout_seconds, self.layout.metadata)
+    def connect(self, timeout_seconds: float = 10.0, fail_fast: bool = False) -> None:
+        self.cluster.connect(timeout_seconds, self.layout.metadata, fail_fast)
 
     def open_registry(self) -> Registry:
         return open_registry(self.settings.registry_location, self.settings.kafka)

@@ -45,6 +45,8 @@ class Budget(NamedTuple):
     """Pairs of a customer and a segment."""
     total_seconds: float
     """After this, there is no preview."""
+    needs_kafka: bool = True
+    """If not, brokers that are down are not waited for."""
 
 
 QUICK = Budget(0.5, 2.5, 2_000_000, 4)
@@ -128,8 +130,7 @@ class Review:
                 )
             return None
         budget = THOROUGH if is_needed or self.is_patient else QUICK
-        if not is_needed:  # A dry run needs no broker either.
-            budget = budget._replace(connect_seconds=QUICK.connect_seconds)
+        budget = budget._replace(needs_kafka=is_needed)
         try:
             return preview_on_state(change, settings, now, budget, self.warnings.append)
         except StreamCalibError as error:
@@ -203,7 +204,7 @@ def preview_on_state(
         return Preview([], 1, 0, [], set())
     installation, deadline = Installation(settings), time.monotonic() + budget.total_seconds
     cluster = installation.cluster
-    installation.connect(budget.connect_seconds)
+    installation.connect(budget.connect_seconds, fail_fast=not budget.needs_kafka)
     installation.metadata().require_whole_state()
     partitions = cluster.partitions(installation.layout.changelog)
     try:

@@ -114,9 +114,12 @@ class Cluster:
     def new_reader(self, **defaults: Any) -> Consumer:
         return clients.new_reader(self.kafka, f"{self._name}.reader", **defaults)
 
-    def connect(self, timeout_seconds: float = 10.0, topic: str | None = None) -> None:
+    def connect(
+        self, timeout_seconds: float = 10.0, topic: str | None = None, fail_fast: bool = False
+    ) -> None:
         """Return once a broker answers; refused credentials end the wait at once.
 
+        With `fail_fast` it waits for slow brokers, but not for brokers that are all down.
         Name any `topic` that will be used, or the broker lists all, of which it may have thousands.
         """
         began = time.monotonic()
@@ -134,7 +137,8 @@ class Cluster:
                 for error in list(self._errors.values()):
                     if refused := refusal(error, "connect"):
                         raise refused from None
-                if time.monotonic() > deadline:
+                are_down = KafkaError._ALL_BROKERS_DOWN in self._errors
+                if time.monotonic() > deadline or (fail_fast and are_down):
                     cause = self._errors.get(KafkaError._TRANSPORT, failure.args[0])
                     raise Unavailable(
                         f"Cannot reach Kafka at {self.kafka.bootstrap_servers}: {cause.str()}. "

@@ -15,6 +15,7 @@ from stream_calib.errors import CheckFailed, UsageError
 from tests.support.entries import prior, segment
 from tests.support.jvm import free_ports
 from tests.support.labelled import two_models
+from tests.support.slow_link import slow_link
 
 REGISTRY = ("--registry", "registry")
 ON_FILE = ("--scores", "scores.csv", *REGISTRY)
@@ -173,9 +174,20 @@ def test_refit_is_held_to_the_same_limit(run):
     assert (newest().number, newest().message.endswith("entries changed")) == (3, True)
 
 
-def test_a_broker_that_is_down_fails_only_a_publish_that_must_be_checked(run, monkeypatch):
+def test_a_dry_run_waits_for_a_broker_that_is_slow_to_answer(run, kafka):
+    port = int(kafka.servers.rpartition(":")[2])
+    with slow_link(free_ports(1)[0], port, connect_seconds=2) as servers:
+        Path("stream-calib.toml").write_text(f"""
+            name = "never-run"
+            kafka.bootstrap_servers = "{servers}"
+            sources = [{{ topic = "scores" }}]
+            registry.location = "registry"
+        """)
+        assert "No preview" not in run("registry", "publish", "typo.csv", "--dry-run").err
+        assert "No preview: Cannot reach Kafka" in run("registry", "publish", "typo.csv").err
 
-    monkeypatch.setattr(preview, "THOROUGH", preview.QUICK)
+
+def test_a_broker_that_is_down_fails_only_a_publish_that_must_be_checked(run, monkeypatch):
     settings = f"""
         name = "shop"
         kafka.bootstrap_servers = "127.0.0.1:{free_ports(1)[0]}"
@@ -183,7 +195,11 @@ def test_a_broker_that_is_down_fails_only_a_publish_that_must_be_checked(run, mo
         registry.location = "registry"
     """
     Path("stream-calib.toml").write_text(settings)
-    assert "No preview: Cannot reach Kafka" in run("registry", "publish", "typo.csv").err
+    monkeypatch.setattr(preview, "THOROUGH", preview.THOROUGH._replace(connect_seconds=inf))
+    for options in (["--dry-run"], []):
+        said = run("registry", "publish", "typo.csv", *options).err
+        assert "No preview: Cannot reach Kafka" in said
+    monkeypatch.setattr(preview, "THOROUGH", preview.QUICK)
     Path("stream-calib.toml").write_text(settings + "registry.max_change = 0.5")
     assert "nothing was stored" in run("registry", "rollback", 1, *REGISTRY, status=1).err
     run("registry", "rollback", 1, "--max-change", "inf")

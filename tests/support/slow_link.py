@@ -4,11 +4,12 @@ import socket
 import threading
 import time
 from contextlib import contextmanager, suppress
+from math import inf
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 
 @contextmanager
-def slow_link(port, upstream_port, bytes_per_second):
+def slow_link(port, upstream_port, bytes_per_second=inf, connect_seconds=0):
     wire = threading.Lock()
 
     def carry(source, sink, is_slow):
@@ -23,6 +24,7 @@ def slow_link(port, upstream_port, bytes_per_second):
 
     class Relay(BaseRequestHandler):
         def handle(self):
+            time.sleep(connect_seconds)
             with socket.create_connection(("127.0.0.1", upstream_port)) as upstream:
                 for end in (upstream, self.request):
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

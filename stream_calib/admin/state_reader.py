@@ -43,7 +43,7 @@ def read_changelog(
     try:
         # A purge that has passed the end leaves no gap among the entries that were read.
         if cluster.starts([tp])[tp] >= ends[tp] > 0:
-            ChangelogLoader(tp, new_state).finish(expect_state=True)
+            raise ChangelogTruncated(tp)
         loader.finish()
     except ChangelogTruncated:
         if tries == 1:

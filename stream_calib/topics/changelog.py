@@ -278,7 +278,12 @@ class Changelog:
 
 
 class ChangelogTruncated(StreamCalibError):
-    """A changelog has lost entries that the state rests on."""
+    def __init__(self, tp: TopicPartition) -> None:
+        super().__init__(
+            f"The changelog {tp} has lost entries that the state rests on: it was "
+            "trimmed or made anew. Restore that topic, or start over under a new `name`, "
+            "from a snapshot if you have one (`stream-calib state load`)."
+        )
 
 
 class ChangelogLoader:
@@ -334,11 +339,7 @@ class ChangelogLoader:
         position = self._position
         self.settle()
         if self._whole_from > position.base or (expect_state and not position.sequence):
-            raise ChangelogTruncated(
-                f"The changelog {self.tp} has lost entries that the state rests on: it was "
-                "trimmed or made anew. Restore that topic, or start over under a new `name`, "
-                "from a snapshot if you have one (`stream-calib state load`)."
-            )
+            raise ChangelogTruncated(self.tp)
         offset, cost_before = self._openings.get(position.base, (0, 0))
         position = replace(position, cost=position.cost - cost_before)
         return Changelog(self.tp, position, limits or TopicLimits(1), offset, self._last)

@@ -8,8 +8,10 @@ import sys
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
+from zlib import crc32
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -27,7 +29,9 @@ settings.load_profile("repeatable")
 # Or each run would number its customers differently, and a seed would not repeat its history.
 index._SECRET = np.uint64(0x9E3779B97F4A7C15)
 
-SLOWEST_FOLDERS = "simulation", "worker", "console", "upgrade", "cli", "admin", "broker"
+LONGEST_FILES = "outages", "half_a_job", "security", "pages", "campaigns", "replicas", "restoring"
+QUICK_FOLDERS = "calibration", "engine", "store", "formats", "mapping", "registry"
+THREADS_OF_A_FEW_CLIENTS = 16
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -43,8 +47,14 @@ def pytest_xdist_setupnodes(config):
 
 
 def pytest_collection_modifyitems(items):
-    """Or the run would end with one process busy."""
-    items.sort(key=lambda item: [name not in item.path.parts[-3:] for name in SLOWEST_FOLDERS])
+    """Keep the cores busy: mix files that wait with files that compute, and end on short ones."""
+
+    def place(item):
+        is_long = item.path.stem.removeprefix("test_") in LONGEST_FILES
+        file = item.nodeid.partition("::")[0]
+        return item.path.parent.name in QUICK_FOLDERS, not is_long, crc32(file.encode())
+
+    items.sort(key=place)
 
 
 def pytest_collection_finish():
@@ -52,17 +62,19 @@ def pytest_collection_finish():
     gc.freeze()
 
 
-@pytest.fixture(scope="module", autouse=True)
-def without_leftover_clients():
+@pytest.fixture(autouse=True)
+def without_leftover_clients(monkeypatch):
     """They would go on asking for topics that are gone, and take a tenth of a core.
 
     A reference cycle may hold them, or the signal handlers of a command that ran in this process.
     """
     handlers = {each: signal.getsignal(each) for each in (signal.SIGTERM, signal.SIGINT)}
+    monkeypatch.setattr(gc, "freeze", lambda: None)  # A worker's command would make them immortal.
+    if psutil.Process().num_threads() > THREADS_OF_A_FEW_CLIENTS:
+        gc.collect()
     yield
     for each, handler in handlers.items():
         signal.signal(each, handler)
-    gc.collect()
 
 
 @pytest.fixture(scope="session")

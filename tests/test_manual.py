@@ -16,7 +16,6 @@ from stream_calib.settings import Settings, SourceSettings
 from stream_calib.times import format_duration
 from tests.support.manual import ROOT, blocks, run_page
 from tests.support.messages import message
-from tests.support.site import Site
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("[bt]*/README.md")]
 SECOND_FILES = ("suppressions", "outcomes", "revenue", "priors", "attributes", "ids")
@@ -81,8 +80,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/audiences.md"])
-def test_the_commands_run_on_a_real_broker(page, kafka, tmp_path):
-    site = Site(kafka.servers, tmp_path)
+def test_the_commands_run_on_a_real_broker(page, site, kafka, tmp_path):
     environment = {
         "STREAM_CALIB_NAME": site.name,
         "STREAM_CALIB_KAFKA__BOOTSTRAP_SERVERS": kafka.servers,

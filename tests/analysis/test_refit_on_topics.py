@@ -2,6 +2,7 @@
 
 import json
 import signal
+from contextlib import closing
 from copy import copy
 from pathlib import Path
 
@@ -55,10 +56,10 @@ def truth(run):
 
 @pytest.fixture(scope="module")
 def filled(kafka, tmp_path_factory):
-    site = Site(kafka.servers, tmp_path_factory.mktemp("filled"))
-    add_outcomes(site)
-    start(site)
-    return site
+    with closing(Site(kafka.servers, tmp_path_factory.mktemp("filled"))) as site:
+        add_outcomes(site)
+        start(site)
+        yield site
 
 
 @pytest.fixture

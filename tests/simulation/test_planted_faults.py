@@ -41,6 +41,11 @@ from tests.simulation.world import World
 from tests.support.site import PRIOR
 
 
+@pytest.fixture
+def plant(monkeypatch):
+    return lambda patches: [monkeypatch.setattr(*each) for each in patches]
+
+
 def result(owner, name, alter):
     """The function's result goes through `alter`."""
     real = getattr(owner, name)
@@ -181,18 +186,16 @@ RED_LARGE_SEEDS = {"false reason: score": 5}
     ("check", "scale"),
     [*((each, 1) for each in SMALL_FAULTS), *((each, LARGE) for each in LARGE_FAULTS)],
 )
-def test_a_check_goes_red(check, scale, monkeypatch):
-    for patch in (SMALL_FAULTS if scale == 1 else LARGE_FAULTS)[check]:
-        monkeypatch.setattr(*patch)
+def test_a_check_goes_red(check, scale, plant):
+    plant((SMALL_FAULTS if scale == 1 else LARGE_FAULTS)[check])
     known, number = (RED_SEEDS, 200) if scale == 1 else (RED_LARGE_SEEDS, 8)
     seeds = trying_first(known.get(check), range(number))
     assert any(faults_in(history(seed, scale))[check] for seed in seeds)
 
 
 @pytest.mark.parametrize("fault", RULE_FAULTS)
-def test_the_oracle_knows_which_scores_count_and_who_is_a_member(fault, monkeypatch):
-    for patch in RULE_FAULTS[fault]:
-        monkeypatch.setattr(*patch)
+def test_the_oracle_knows_which_scores_count_and_who_is_a_member(fault, plant):
+    plant(RULE_FAULTS[fault])
     seeds = trying_first(RED_SEEDS.get(fault), range(1, 400, 2))
     assert any(faults_in(history(seed))["segments: wrong"] for seed in seeds)
 
@@ -220,10 +223,9 @@ ATTRIBUTE_FAULTS = {
 
 
 @pytest.mark.parametrize("fault", ATTRIBUTE_FAULTS)
-def test_the_oracle_knows_attributes(fault, monkeypatch):
+def test_the_oracle_knows_attributes(fault, plant):
     check, patches = ATTRIBUTE_FAULTS[fault]
-    for patch in patches:
-        monkeypatch.setattr(*patch)
+    plant(patches)
     seeds = trying_first(RED_SEEDS.get(fault), range(2, 600, 3))
     assert any(faults_in(history(seed))[check] for seed in seeds)
 
@@ -248,9 +250,8 @@ RESTART_FAULTS = {
 
 
 @pytest.mark.parametrize("fault", RESTART_FAULTS)
-def test_histories_go_on_from_kept_state(fault, monkeypatch):
-    for patch in RESTART_FAULTS[fault]:
-        monkeypatch.setattr(*patch)
+def test_histories_go_on_from_kept_state(fault, plant):
+    plant(RESTART_FAULTS[fault])
     seeds = trying_first(RED_SEEDS.get(fault), range(1, 1000, 5))
     assert any(faults_in(history(seed))["kept state: wrong"] for seed in seeds)
 
@@ -278,10 +279,9 @@ def test_the_mailing_has_no_fault_of_its_own():
 
 
 @pytest.mark.parametrize("fault", MAILING_FAULTS)
-def test_the_mailing_goes_red(fault, monkeypatch):
+def test_the_mailing_goes_red(fault, plant):
     check, patches = MAILING_FAULTS[fault]
-    for patch in patches:
-        monkeypatch.setattr(*patch)
+    plant(patches)
     assert readjusted_mailing()[check]
 
 

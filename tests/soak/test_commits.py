@@ -1,10 +1,9 @@
 from tests.soak.commits import MAX_GAP_SECONDS, CommitWatch
-from tests.support.site import Site, scores
+from tests.support.site import scores
 
 
-def test_only_a_partition_with_uncommitted_work_counts_as_stalled(kafka, tmp_path):
-    site, now = Site(kafka.servers, tmp_path), [0]
-    long_gaps_at = []
+def test_only_a_partition_with_uncommitted_work_counts_as_stalled(site):
+    now, long_gaps_at = [0], []
     watch = CommitWatch(site, lambda: long_gaps_at.append(now[0]), clock=lambda: now[0])
 
     def let_pass(seconds):

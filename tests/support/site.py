@@ -95,8 +95,8 @@ class Site:
 
     def close(self):
         """Delete its topics, since thousands of idle partitions slow a shared broker down."""
-        known = {*self.layout.all_topics, *(spec.name for spec in self.layout.planned)}
-        if own := [topic for topic in known if topic.startswith(f"{self.name}.")]:
+        topics = self.cluster.admin.list_topics(timeout=30).topics
+        if own := [topic for topic in topics if self.name in topic]:
             wait(self.cluster.admin.delete_topics(own, operation_timeout=0).values(), timeout=30)
 
     def configure(self, **sections):

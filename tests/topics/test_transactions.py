@@ -21,12 +21,11 @@ from stream_calib.topics.transactions import (
     TransactionalProducer,
     Writes,
 )
-from tests.support.site import Site, wait_until
+from tests.support.site import wait_until
 
 
-def test_being_fenced_while_records_are_in_flight_asks_for_new_clients(kafka, tmp_path):
+def test_being_fenced_while_records_are_in_flight_asks_for_new_clients(site):
     """With many partitions, the client has more to log after it has reported the fatal error."""
-    site = Site(kafka.servers, tmp_path)
     ensure_topics(site.cluster, [TopicSpec(site.name, 8)])
     batch = [ProducerRecord(site.name, b"made up", partition=number) for number in range(8)]
     offsets, consumer = {TopicPartition(site.source, 0): 0}, site.cluster.new_consumer(site.name)
@@ -46,8 +45,7 @@ def test_being_fenced_while_records_are_in_flight_asks_for_new_clients(kafka, tm
             producer.commit(Writes(records(producer)), offsets, consumer.consumer_group_metadata())
 
 
-def test_an_exclusive_producer_does_not_take_its_name_back(kafka, tmp_path):
-    site = Site(kafka.servers, tmp_path)
+def test_an_exclusive_producer_does_not_take_its_name_back(site):
     records = [ProducerRecord(site.source, b"made up")]
     earlier = TransactionalProducer(site.cluster, site.name, 100_000, print, is_exclusive=True)
     earlier.abort(records)
@@ -98,10 +96,7 @@ def committed(site):
 
 
 @pytest.mark.parametrize("way", ["in batches", "past a full queue", "with no handle"])
-def test_keyed_records_arrive_once_and_in_order_where_their_keys_belong(
-    kafka, tmp_path, monkeypatch, way
-):
-    site = Site(kafka.servers, tmp_path)
+def test_keyed_records_arrive_once_and_in_order_where_their_keys_belong(site, monkeypatch, way):
     monkeypatch.setattr(batch_produce, "_AT_ONCE", 64)
     if way == "with no handle":
         monkeypatch.setattr(batch_produce, "_proved_handle", lambda *_: None)
@@ -118,8 +113,7 @@ def test_keyed_records_arrive_once_and_in_order_where_their_keys_belong(
 
 
 @pytest.mark.parametrize("place", [1, 2])
-def test_a_keyed_record_that_is_too_large_takes_its_transaction_with_it(kafka, tmp_path, place):
-    site = Site(kafka.servers, tmp_path)
+def test_a_keyed_record_that_is_too_large_takes_its_transaction_with_it(site, place):
     producer, pairs = producer_of(site), [("a", "small"), ("b", "small")]
     pairs.insert(place, ("c", "x" * MAX_RECORD_BYTES))
     with pytest.raises(StreamCalibError, match="too large"):
@@ -128,8 +122,7 @@ def test_a_keyed_record_that_is_too_large_takes_its_transaction_with_it(kafka, t
     assert [key for _, key, _ in committed(site)] == [b"d"]
 
 
-def test_keyed_records_follow_a_topic_that_gains_partitions(kafka, tmp_path):
-    site = Site(kafka.servers, tmp_path)
+def test_keyed_records_follow_a_topic_that_gains_partitions(site):
     producer = producer_of(site, **{"topic.metadata.refresh.interval.ms": 100})
     key = next(key for key in map(str, count()) if murmur2(key.encode(), 4) == 3)
     producer.commit(keyed(site, [(key, "before")]))

@@ -11,8 +11,7 @@ import tomli_w
 
 from stream_calib.times import parse_iso
 from tests.support.promises import fold, history_faults
-from tests.support.releases import TODAY
-from tests.support.site import BOTH, PRIOR, TIME, Site, score, wait_until
+from tests.support.site import BOTH, PRIOR, TIME, score, wait_until
 
 CUSTOMERS = [f"c{number}" for number in range(300)]
 PARTITIONS = 3
@@ -35,7 +34,7 @@ _FROM_CSV = {
 
 
 class Job:
-    """One installation, worked through the command line of whichever `release` is set."""
+    """One installation, worked through the command line of a release."""
 
     def __init__(self, site, release):
         self.site, self.release = site, release
@@ -161,10 +160,7 @@ def do_the_second_half(job):
     ("release", "registry", "output_format"),
     [("released", "topic", "avro"), ("last_release", "folder", "json")],
 )
-def test_today_finishes_what_a_release_began(
-    release, registry, output_format, kafka, tmp_path, request
-):
-    site = Site(kafka.servers, tmp_path)
+def test_today_finishes_what_a_release_began(release, registry, output_format, site, run, request):
     site.configure(
         registry={"location": "registry"} if registry == "folder" else {},
         output={"format": output_format},
@@ -173,7 +169,7 @@ def test_today_finishes_what_a_release_began(
     job = Job(site, request.getfixturevalue(release))
     do_the_first_half(job)
     changes_before = job.tail("membership")
-    job.release = TODAY
+    job.run = lambda *arguments: run(*arguments).out
     do_the_second_half(job)
 
     applied = {version: job.apply(version) for version in (1, 2, 3)}

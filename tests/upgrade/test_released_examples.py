@@ -12,17 +12,12 @@ import yaml
 
 from tests.support.manual import Terminal, assert_shows, blocks
 from tests.support.releases import TODAY
-from tests.support.site import Site, score
+from tests.support.site import score
 
 
 @pytest.fixture
 def examples(released):
     return released.source / "examples"
-
-
-@pytest.fixture
-def site(kafka, tmp_path):
-    return Site(kafka.servers, tmp_path)
 
 
 def python(*arguments, **options):

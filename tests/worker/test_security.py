@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import closing
 from functools import partial
 from types import SimpleNamespace
 
@@ -40,10 +41,10 @@ def broker():
 
 @pytest.fixture
 def site(broker, tmp_path):
-    site = Site(broker.servers, tmp_path)
-    site.publish()
-    site.send(scores(20))
-    return site
+    with closing(Site(broker.servers, tmp_path)) as site:
+        site.publish()
+        site.send(scores(20))
+        yield site
 
 
 def secure(site, broker, **client):

@@ -65,6 +65,9 @@ class GroupConsumer:
             topics, on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._revoked
         )
 
+    def reads_from(self, tp: TopicPartition, offset: int) -> bool:
+        return tp in self._reading and self.committed[tp] == offset
+
     def poll(self, max_records: int, timeout: float) -> None:
         """Wait up to `timeout` for a first record. Behind a backlog, wait a little for more.
 

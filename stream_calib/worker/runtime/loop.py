@@ -38,6 +38,7 @@ _BACKOFF_SECONDS = 0.5
 _RECOVERY = 5000
 """After so many milliseconds without a fault, a stage with no input counts as mended."""
 _MAX_REBUILDS, _REBUILD_WINDOW = 5, 30_000
+_LONGEST_FETCH = 30_000
 
 
 class OutcomeUnknown(Unavailable):
@@ -88,6 +89,7 @@ class Loop:
         self._stage = stage
         self._context = context
         self._idle_steps = 0
+        self._unfetched_since: dict[tuple[TopicPartition, int], int] = {}
         self._stats = context.stats.stages[stage.name]
         self._on_wait = on_wait
         self._producer, self._is_producer_lost = self._new_producer(), False
@@ -106,6 +108,7 @@ class Loop:
             if consumer.newly_assigned:
                 self._open(set(consumer.newly_assigned))
             consumer.resume(stage.take_ready())
+            self._require_fetching()
             return self._work()
         except OutOfRange as fault:
             raise self._explain_gap(fault.tp) from None
@@ -118,6 +121,7 @@ class Loop:
             stage.close()
             raise
         except Unavailable:
+            self._unfetched_since = {}
             stage.undo()
             consumer.rewind()
             raise
@@ -149,6 +153,20 @@ class Loop:
             with suppress(Unavailable):  # Then their transactions time out, as without a name.
                 producer.fence_predecessors(context.cluster.offset_metadata(group, topics))
         return producer
+
+    def _require_fetching(self) -> None:
+        """After a change of leader, librdkafka can stop fetching one partition for good, with no
+        error (as in its issue 4492). A seek does not mend that, so it takes a new client.
+        """
+        stats, now = self._context.stats, self._context.clock()
+        self._unfetched_since = {
+            (tp, at.offset): self._unfetched_since.get((tp, at.offset), now)
+            for tp, at in stats.stalls.items()
+            if tp in stats.lag and not at.is_held_back and self._consumer.reads_from(tp, at.offset)
+        }
+        for (tp, _), since in self._unfetched_since.items():
+            if now - since > max(self._context.settings.worker.stuck_after, _LONGEST_FETCH):
+                raise ClientsFailed(f"The client has stopped fetching {tp}.")
 
     def _timeout(self) -> float:
         if self._stage.is_busy or self._consumer.newly_assigned:

@@ -6,8 +6,10 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import SerializationContext
 
+from stream_calib.broker.clients import Consumer
 from stream_calib.worker.calibrate import CalibrateStage
 from stream_calib.worker.join.stage import JoinStage
+from stream_calib.worker.runtime import loop
 from tests.support.jvm import free_ports
 from tests.support.kafka import RESTARTABLE_VERSION, Broker
 from tests.support.manual import ROOT
@@ -49,6 +51,26 @@ def test_a_stall_past_the_poll_interval(site, monkeypatch, stage):
         site.wait_until_drained()
         wait_until(lambda: site.get("/healthz")[0] == 200)
         assert sleeper.stats.stages[stage.name].retries
+    site.run_until_idle()
+    assert not site.faults()
+
+
+def test_a_client_that_silently_stops_fetching_a_partition_is_replaced(site, monkeypatch, caplog):
+    def resume_but_for_one(client, partitions):
+        if partitions[0].topic == site.layout.repartition and not faulty:
+            faulty.extend([client, partitions[0].partition])
+        if faulty != [client, partitions[0].partition]:
+            resume(client, partitions)
+
+    resume, faulty = Consumer.resume, []
+    monkeypatch.setattr(Consumer, "resume", resume_but_for_one)
+    monkeypatch.setattr(loop, "_LONGEST_FETCH", 0)
+    site.configure(worker={"stuck_after": "5s"})
+    site.publish()
+    site.send(scores(100))
+    with site.running():
+        site.wait_until_drained()
+    assert f"stopped fetching {site.layout.repartition}[{faulty[1]}]" in caplog.text
     site.run_until_idle()
     assert not site.faults()
 

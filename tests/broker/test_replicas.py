@@ -48,7 +48,7 @@ def test_questions_follow_a_leader_that_has_moved(brokers):
     ensure_topics(witness, [TopicSpec("moved", 3)])  # Waits until the new leaders answer.
 
     assert asker.ends(empty) == empty
-    assert purger.purge(empty) == empty
+    wait_until(lambda: purger.purge(empty) == empty)  # Once the followers have found the leader.
 
 
 def test_a_purge_does_not_wait_for_a_silent_replica_and_is_confirmed_once_it_is_back(

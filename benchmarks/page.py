@@ -77,7 +77,7 @@ def _sizing(stored: dict[str, Findings]) -> str:
     most_customers = list(stored["customers"].rows)[-1]
     speed, run = stored["customers"].median(most_customers), stored["large"]
     held = run.median(large.LOAD, "scores")
-    peak_gib = max(run.median(row, "peak_mib") for row in run.rows) / 1024
+    peak_gib = max(run.median(row, "peak_mib") for row in (large.LOAD, large.RESTORE)) / 1024
     restored = held / run.median(large.RESTORE, "seconds")
     gib, daily = _SCORES / held * peak_gib, _SCORES / 86_400
     rows = [

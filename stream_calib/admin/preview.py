@@ -45,8 +45,6 @@ class Budget(NamedTuple):
     """Pairs of a customer and a segment."""
     total_seconds: float
     """After this, there is no preview."""
-    needs_kafka: bool = True
-    """If not, brokers that are down are not waited for."""
 
 
 QUICK = Budget(0.5, 2.5, 2_000_000, 4)
@@ -130,9 +128,8 @@ class Review:
                 )
             return None
         budget = THOROUGH if is_needed or self.is_patient else QUICK
-        budget = budget._replace(needs_kafka=is_needed)
         try:
-            return preview_on_state(change, settings, now, budget, self.warnings.append)
+            return preview_on_state(change, settings, now, budget, is_needed, self.warnings.append)
         except StreamCalibError as error:
             if is_needed:
                 raise StreamCalibError(
@@ -195,7 +192,8 @@ def preview_on_state(
     settings: Settings,
     now: int,
     budget: Budget,
-    warn: Callable[[str], None] = lambda text: None,
+    is_needed: bool,
+    warn: Callable[[str], None],
 ) -> Preview | None:
     """None where no score is held. Raise Unavailable where the budget allows none."""
     names, catalog = touched_segments(change), Catalog()
@@ -204,7 +202,7 @@ def preview_on_state(
         return Preview([], 1, 0, [], set())
     installation, deadline = Installation(settings), time.monotonic() + budget.total_seconds
     cluster = installation.cluster
-    installation.connect(budget.connect_seconds, fail_fast=not budget.needs_kafka)
+    installation.connect(budget.connect_seconds, fail_fast=not is_needed)
     installation.metadata().require_whole_state()
     partitions = cluster.partitions(installation.layout.changelog)
     try:

@@ -6,6 +6,7 @@ librdkafka can wait for good for its own threads, in whichever thread closes or 
 import logging
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -26,6 +27,8 @@ LIBRARY_LOG = logging.getLogger("librdkafka")
 """Silent unless the log level is `debug`: what matters also arrives as an error, with a remedy."""
 LIBRARY_LOG.setLevel(logging.CRITICAL + 1)
 LIBRARY_LOG.propagate = False
+# A producer that has failed repeats its cause in this way when it is closed.
+warnings.filterwarnings("ignore", "Producer abort_transaction failed", RuntimeWarning, __name__)
 
 _FIXED = {
     "acks": "all",
@@ -66,8 +69,10 @@ it, so its length is how long the others wait."""
 SHORT_ANSWERS = {"socket.timeout.ms": 10_000}
 """For a client that fetches no records. Until this timeout it puts all its questions to a broker
 that has fallen silent, and so does not learn who has taken over."""
-_FETCHING = {"fetch.max.bytes": 2**20, "socket.timeout.ms": 30_000}
-"""Time enough for a fetch on a slow link. A larger record still arrives, by itself."""
+FETCH_TIMEOUT = 30_000
+"""Time enough for a fetch on a slow link."""
+_FETCHING = {"fetch.max.bytes": 2**20, "socket.timeout.ms": FETCH_TIMEOUT}
+"""A larger record still arrives, by itself."""
 _DEFAULTS = {
     "client.id": "stream-calib",
     "compression.type": "lz4",

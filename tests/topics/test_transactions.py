@@ -24,32 +24,33 @@ from stream_calib.topics.transactions import (
 from tests.support.site import wait_until
 
 
+def exclusive(site):
+    return TransactionalProducer(site.cluster, site.name, 100_000, print, is_exclusive=True)
+
+
 def test_being_fenced_while_records_are_in_flight_asks_for_new_clients(site):
     """With many partitions, the client has more to log after it has reported the fatal error."""
     ensure_topics(site.cluster, [TopicSpec(site.name, 8)])
     batch = [ProducerRecord(site.name, b"made up", partition=number) for number in range(8)]
     offsets, consumer = {TopicPartition(site.source, 0): 0}, site.cluster.new_consumer(site.name)
 
-    def new_producer():
-        return TransactionalProducer(site.cluster, site.name, 100_000, print, is_exclusive=True)
-
     def records(producer):
         yield from batch
         producer._producer.flush(30)
-        new_producer()
+        exclusive(site)
         yield from batch
 
     for _ in range(3):
-        producer = new_producer()
+        producer = exclusive(site)
         with pytest.raises(ClientsFailed, match="fenced"):
             producer.commit(Writes(records(producer)), offsets, consumer.consumer_group_metadata())
 
 
 def test_an_exclusive_producer_does_not_take_its_name_back(site):
     records = [ProducerRecord(site.source, b"made up")]
-    earlier = TransactionalProducer(site.cluster, site.name, 100_000, print, is_exclusive=True)
+    earlier = exclusive(site)
     earlier.abort(records)
-    later = TransactionalProducer(site.cluster, site.name, 100_000, print, is_exclusive=True)
+    later = exclusive(site)
     with pytest.raises(ClientsFailed):
         earlier.commit(Writes(records))
     later.commit(Writes(records))
@@ -57,17 +58,14 @@ def test_an_exclusive_producer_does_not_take_its_name_back(site):
 
 @pytest.mark.parametrize("is_in_flight", [False, True])
 def test_a_failed_transaction_leaves_neither_its_batch_nor_its_client_behind(site, is_in_flight):
-    def new_producer():
-        return TransactionalProducer(site.cluster, site.name, 100_000, print, is_exclusive=True)
-
     def records():
         yield ProducerRecord(site.source, b"made up")
         producer._producer.flush(30)
-        new_producer()
+        exclusive(site)
         if is_in_flight:
             yield ProducerRecord(site.source, b"made up")
 
-    producer, writes = new_producer(), Writes(records())
+    producer, writes = exclusive(site), Writes(records())
     with pytest.raises(ClientsFailed, match="fenced"):
         producer.commit(writes)
     left = [weakref.ref(writes), weakref.ref(producer._producer)]
@@ -141,7 +139,7 @@ def test_a_wrong_handle_is_not_proved(kafka, monkeypatch, field):
         Cluster(KafkaSettings(bootstrap_servers=kafka.servers)),
         batch_produce._library(),
     )
-    producer, other = cluster.new_producer(), cluster.new_producer()
+    producer, other = cluster.exclusive(site), cluster.exclusive(site)
     others = batch_produce._proved_handle(library, other)
     assert others
     wrong = {"no address": 8, "another object": id(library), "another's handle": others}[field]

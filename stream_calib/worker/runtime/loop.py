@@ -15,7 +15,7 @@ from typing import Protocol
 
 from confluent_kafka import KafkaException, Message
 
-from stream_calib.broker.clients import SHORT_QUEUE, SMALL_FETCHES, static_membership
+from stream_calib.broker.clients import FETCH_TIMEOUT, SHORT_QUEUE, SMALL_FETCHES, static_membership
 from stream_calib.broker.cluster import Offsets, TopicPartition
 from stream_calib.broker.faults import refusal
 from stream_calib.errors import StreamCalibError, Unavailable
@@ -38,7 +38,6 @@ _BACKOFF_SECONDS = 0.5
 _RECOVERY = 5000
 """After so many milliseconds without a fault, a stage with no input counts as mended."""
 _MAX_REBUILDS, _REBUILD_WINDOW = 5, 30_000
-_LONGEST_FETCH = 30_000
 
 
 class OutcomeUnknown(Unavailable):
@@ -165,7 +164,7 @@ class Loop:
             if tp in stats.lag and not at.is_held_back and self._consumer.reads_from(tp, at.offset)
         }
         for (tp, _), since in self._unfetched_since.items():
-            if now - since > max(self._context.settings.worker.stuck_after, _LONGEST_FETCH):
+            if now - since > max(self._context.settings.worker.stuck_after, FETCH_TIMEOUT):
                 raise ClientsFailed(f"The client has stopped fetching {tp}.")
 
     def _timeout(self) -> float:

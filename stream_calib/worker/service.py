@@ -35,7 +35,7 @@ from stream_calib.worker.runtime.idleness import IdleDetector
 from stream_calib.worker.runtime.loop import Runner, Stage
 from stream_calib.worker.runtime.registry_watcher import RegistryWatcher
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.2
 _SHUTDOWN_SECONDS = 20
@@ -209,3 +209,4 @@ def tune_process() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
+        mallopt(_M_ARENA_MAX, 2)  # Or each thread keeps the pages of its own largest batch.

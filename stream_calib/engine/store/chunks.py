@@ -31,6 +31,8 @@ Lane = tuple[str, int]
 """A column, and the bit at which a part of it begins."""
 Lanes = dict[Lane, NDArray[Any]]
 _PARTS_OF_INTEGERS = {0: np.uint32, 32: np.uint16, 48: np.uint16}
+MOVED_AT_ONCE = 1 << 15
+"""A copy of a whole lane would miss the processor's cache, and leave a hole in the heap."""
 
 
 class Marker(NamedTuple):
@@ -251,14 +253,21 @@ class Chunk:
         codes = self._codes.values
         at, is_known = self._search(customer, code := codes.take(rows))
         at += is_known & (codes.take(at) < code)
-        begin = int(at[0])
-        at += np.arange(-begin, len(at) - begin)
-        is_old = np.ones(len(codes) - begin, dtype=np.bool_)
-        is_old[at] = False
-        source = np.empty(len(is_old), dtype=np.int64)
-        source[at], source[is_old.nonzero()[0]] = rows, np.arange(begin, self.sorted_rows + 1)
-        for array in (self._codes, *self._lanes.values()):
-            array.values[begin:] = array.values.take(source)
+        at += np.arange(len(at))
+        arrays = [codes, *(lane.values for lane in self._lanes.values())]
+        new = [array.take(rows) for array in arrays]
+        # Each old row moves up by the number of new ones before it, so begin at the end.
+        for start in reversed(range(at[0], len(codes), MOVED_AT_ONCE)):
+            stop = min(start + MOVED_AT_ONCE, len(codes))
+            first, last = at.searchsorted([start, stop])
+            steps = np.ones(stop - start, dtype=np.int64)
+            steps[at[first:last] - start] = 0
+            steps[0] += start - first - 1
+            source = steps.cumsum()
+            for array in arrays:
+                array[start:stop] = array.take(source)
+        for array, values in zip(arrays, new, strict=True):
+            array[at] = values
 
     def _spans(self, customer: Ints) -> tuple[Ints, Ints]:
         starts = self._starts.values

@@ -46,6 +46,7 @@ def filled(held):
 @pytest.mark.parametrize("seed", range(12))
 def test_a_table_holds_what_a_dict_holds(seed, monkeypatch, tmp_path):
     monkeypatch.setattr(chunks, "MAX_WEIGHT", 600)
+    monkeypatch.setattr(chunks, "MOVED_AT_ONCE", 130)
     monkeypatch.setattr(chunks, "MIN_DIRTY_ROWS", 30)
     monkeypatch.setattr(loading, "MERGED_AT_ONCE", 150)
     monkeypatch.setattr(memory, "_MAPPED_FROM_BYTES", 512)

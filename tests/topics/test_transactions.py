@@ -139,7 +139,7 @@ def test_a_wrong_handle_is_not_proved(kafka, monkeypatch, field):
         Cluster(KafkaSettings(bootstrap_servers=kafka.servers)),
         batch_produce._library(),
     )
-    producer, other = cluster.exclusive(site), cluster.exclusive(site)
+    producer, other = cluster.new_producer(), cluster.new_producer()
     others = batch_produce._proved_handle(library, other)
     assert others
     wrong = {"no address": 8, "another object": id(library), "another's handle": others}[field]

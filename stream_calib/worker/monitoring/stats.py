@@ -86,6 +86,8 @@ class StageStats:
     last_joined_at: int | None = None
     offsets: Offsets = field(default_factory=dict)
     retries: int = 0
+    step_seconds: float = 0
+    """Of the last step, without its poll."""
 
 
 class ScoreTotals:

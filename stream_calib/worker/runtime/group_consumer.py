@@ -1,5 +1,6 @@
 """A stage as a member of its consumer group: which partitions it has, and how far it has come."""
 
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -68,8 +69,8 @@ class GroupConsumer:
     def reads_from(self, tp: TopicPartition, offset: int) -> bool:
         return tp in self._reading and self.committed[tp] == offset
 
-    def poll(self, max_records: int, timeout: float) -> None:
-        """Wait up to `timeout` for a first record. Behind a backlog, wait a little for more.
+    def poll(self, max_records: int, timeout: float, lingers_until: float = 0) -> None:
+        """Wait up to `timeout` for a first record, and then for more until that monotonic time.
 
         While records are still buffered it takes at most one, which keeps the stage in its group.
         """
@@ -78,7 +79,8 @@ class GroupConsumer:
         if self.buffered:
             self.buffered += self._client.consume(1, 0)
         else:
-            self.buffered = self._consume(max_records, 0.01 if self._to_resume else timeout)
+            timeout = 0.01 if self._to_resume else timeout
+            self.buffered = self._consume(max_records, timeout, lingers_until)
         if self._rebalanced:  # Some of these may be of partitions that have gone, or come back.
             self.rewind()
         if self._errors or any(map(Message.error, self.buffered)):
@@ -142,11 +144,12 @@ class GroupConsumer:
         # A static member's client only ends with its last reference, which may take long as well.
         finishes_within(CLOSE_SECONDS, partial(delattr, self, "_client"))
 
-    def _consume(self, max_records: int, timeout: float) -> list[Message]:
+    def _consume(self, max_records: int, timeout: float, lingers_until: float) -> list[Message]:
         messages = self._client.consume(1, timeout)
         if messages and max_records > 1:
             more = records_like(messages[0], max_records - 1, POLL_BYTES)
-            messages += self._client.consume(more, 0.02 if self._is_behind else 0.001)
+            least = 0.02 if self._is_behind else 0.001
+            messages += self._client.consume(more, max(least, lingers_until - time.monotonic()))
         self._is_behind = 2 * len(messages) > max_records
         return messages
 

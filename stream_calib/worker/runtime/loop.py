@@ -33,6 +33,9 @@ from stream_calib.worker.runtime.group_consumer import GroupConsumer, OutOfRange
 _IDLE_POLL_SECONDS, _RESTING_POLL_SECONDS = 0.1, 0.3
 _RESTS_AFTER_STEPS = 20
 """A record ends any poll at once. Only timers and registry changes wait for a resting stage."""
+_LINGER_SHARE, _LONGEST_LINGER_SECONDS = 0.8, 0.1
+"""A batch gathers for this share of the join's step. Smaller ones would reach the join no sooner,
+and their commits would take its CPU."""
 _log = logging.getLogger(__name__)
 _BACKOFF_SECONDS = 0.5
 _RECOVERY = 5000
@@ -87,7 +90,7 @@ class Loop:
     def __init__(self, stage: Stage, context: Context, on_wait: Callable[[str], None]) -> None:
         self._stage = stage
         self._context = context
-        self._idle_steps = 0
+        self._idle_steps, self._lingers_until = 0, 0.0
         self._unfetched_since: dict[tuple[TopicPartition, int], int] = {}
         self._stats = context.stats.stages[stage.name]
         self._on_wait = on_wait
@@ -103,7 +106,8 @@ class Loop:
         if self._is_producer_lost:
             self._producer, self._is_producer_lost = self._new_producer(), False
         try:
-            consumer.poll(self._context.throttle.scaled(stage.max_poll_records), self._timeout())
+            max_records = self._context.throttle.scaled(stage.max_poll_records)
+            consumer.poll(max_records, self._timeout(), self._lingers_until)
             if consumer.newly_assigned:
                 self._open(set(consumer.newly_assigned))
             consumer.resume(stage.take_ready())
@@ -174,7 +178,7 @@ class Loop:
         return _RESTING_POLL_SECONDS if is_resting else _IDLE_POLL_SECONDS
 
     def _work(self) -> bool:
-        consumer, writes = self._consumer, Writes()
+        consumer, writes, began = self._consumer, Writes(), time.monotonic()
         used, written = self._stage.prepare(consumer.buffered, writes)
         # An offset for each partition whose state is written makes the broker check its owner.
         offsets = {tp: consumer.committed[tp] for tp in written} | consumer.offsets_to_commit(used)
@@ -183,6 +187,9 @@ class Loop:
         consumer.advance(used, offsets)
         self._stage.committed()
         self._idle_steps = 0 if offsets else self._idle_steps + 1
+        self._stats.step_seconds = time.monotonic() - began
+        linger = _LINGER_SHARE * self._context.stats.stages["join"].step_seconds
+        self._lingers_until = began + min(linger, _LONGEST_LINGER_SECONDS)
         return bool(offsets)
 
     def _commit(self, writes: Writes, offsets: Offsets) -> None:

@@ -1,8 +1,11 @@
 import json
+import time
+from contextlib import closing
 
 import pytest
 
 from stream_calib.errors import StreamCalibError
+from stream_calib.worker.runtime.group_consumer import GroupConsumer
 from tests.support.site import TIME, both, scores, wait_until
 
 
@@ -14,6 +17,21 @@ def transaction(site, events):
         producer.produce(site.source, json.dumps(event), partition=number % 2)
     producer.flush(30)
     return producer
+
+
+def test_a_poll_lingers_for_later_records_but_only_until_its_batch_is_full(site):
+    with closing(GroupConsumer(site.cluster, site.name, [site.source], print)) as consumer:
+        assigned = wait_until(lambda: consumer.poll(1, 0.1) or set(consumer.newly_assigned))
+        consumer.opened(dict.fromkeys(assigned, 0))
+        consumer.resume(assigned)
+        wait_until(
+            lambda: consumer.poll(1, 0.1) or all(consumer.reads_from(tp, 0) for tp in assigned)
+        )
+        site.send_bytes(["first"])
+        late = site.producer(**{"linger.ms": 1000})
+        late.produce(site.source, "second")
+        consumer.poll(2, 60, lingers_until=time.monotonic() + 3600)
+        assert {each.value() for each in consumer.buffered} == {b"first", b"second"}
 
 
 def test_transactional_input(site):

@@ -30,8 +30,10 @@ need_java() {
 }
 
 need_chromium() {
-    [ -n "${CHROMIUM:-}" ] || have chromium || have chromium-browser || have google-chrome ||
-        system_package "Chromium (or its path in \$CHROMIUM)" chromium chromium
+    for browser in "${CHROMIUM:-}" chromium-headless-shell chromium chromium-browser google-chrome; do
+        have "$browser" && return
+    done
+    system_package "Chromium (or its path in \$CHROMIUM)" chromium-headless-shell chromium
 }
 
 need_redis() {

@@ -6,10 +6,13 @@ from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
+_BROWSERS = "chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"
+"""The first takes half the CPU of the others."""
+
 
 @contextmanager
 def chromium_page():
-    names = [os.environ.get("CHROMIUM"), "chromium", "chromium-browser", "google-chrome"]
+    names = [os.environ.get("CHROMIUM"), *_BROWSERS]
     path = next(filter(None, map(shutil.which, filter(None, names))), None)
     if path is None:
         raise RuntimeError("Install Chromium, or put its path in $CHROMIUM.")

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, Template
 
 from stream_calib.analysis import verdicts
 from stream_calib.analysis.assessment import Assessment, SegmentAssessment, unjudged
@@ -247,12 +248,17 @@ def templates(*packages: str) -> Environment:
     return environment
 
 
-def render_report(assessment: Assessment, source: str, remedies: Remedies | None = None) -> str:
-    """`source` names the file of labelled scores."""
+@cache
+def _report_template() -> Template:
     environment = templates()
     environment.filters["day"] = lambda time: format_time(time)[:10]
     environment.globals |= {"charts": charts, "wording": wording, "verdicts": verdicts}
-    return environment.get_template("report.html").render(
+    return environment.get_template("report.html")
+
+
+def render_report(assessment: Assessment, source: str, remedies: Remedies | None = None) -> str:
+    """`source` names the file of labelled scores."""
+    return _report_template().render(
         report=assessment,
         source=source,
         problems=list(problems(assessment, remedies or Remedies())),

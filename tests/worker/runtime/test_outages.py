@@ -64,7 +64,7 @@ def test_a_client_that_silently_stops_fetching_a_partition_is_replaced(site, mon
 
     resume, faulty = Consumer.resume, []
     monkeypatch.setattr(Consumer, "resume", resume_but_for_one)
-    monkeypatch.setattr(loop, "_LONGEST_FETCH", 0)
+    monkeypatch.setattr(loop, "FETCH_TIMEOUT", 0)
     site.configure(worker={"stuck_after": "5s"})
     site.publish()
     site.send(scores(100))

@@ -15,7 +15,7 @@ from typing import Protocol
 
 from confluent_kafka import KafkaException, Message
 
-from stream_calib.broker.clients import SHORT_QUEUE, SMALL_FETCHES, static_membership
+from stream_calib.broker.clients import FETCH_TIMEOUT, SHORT_QUEUE, SMALL_FETCHES, static_membership
 from stream_calib.broker.cluster import Offsets, TopicPartition
 from stream_calib.broker.faults import refusal
 from stream_calib.errors import StreamCalibError, Unavailable
@@ -33,12 +33,14 @@ from stream_calib.worker.runtime.group_consumer import GroupConsumer, OutOfRange
 _IDLE_POLL_SECONDS, _RESTING_POLL_SECONDS = 0.1, 0.3
 _RESTS_AFTER_STEPS = 20
 """A record ends any poll at once. Only timers and registry changes wait for a resting stage."""
+_LINGER_SHARE, _LONGEST_LINGER_SECONDS = 0.8, 0.1
+"""A batch gathers for this share of the join's step. Smaller ones would reach the join no sooner,
+and their commits would take its CPU."""
 _log = logging.getLogger(__name__)
 _BACKOFF_SECONDS = 0.5
 _RECOVERY = 5000
 """After so many milliseconds without a fault, a stage with no input counts as mended."""
 _MAX_REBUILDS, _REBUILD_WINDOW = 5, 30_000
-_LONGEST_FETCH = 30_000
 
 
 class OutcomeUnknown(Unavailable):
@@ -88,7 +90,7 @@ class Loop:
     def __init__(self, stage: Stage, context: Context, on_wait: Callable[[str], None]) -> None:
         self._stage = stage
         self._context = context
-        self._idle_steps = 0
+        self._idle_steps, self._lingers_until = 0, 0.0
         self._unfetched_since: dict[tuple[TopicPartition, int], int] = {}
         self._stats = context.stats.stages[stage.name]
         self._on_wait = on_wait
@@ -104,7 +106,8 @@ class Loop:
         if self._is_producer_lost:
             self._producer, self._is_producer_lost = self._new_producer(), False
         try:
-            consumer.poll(self._context.throttle.scaled(stage.max_poll_records), self._timeout())
+            max_records = self._context.throttle.scaled(stage.max_poll_records)
+            consumer.poll(max_records, self._timeout(), self._lingers_until)
             if consumer.newly_assigned:
                 self._open(set(consumer.newly_assigned))
             consumer.resume(stage.take_ready())
@@ -165,7 +168,7 @@ class Loop:
             if tp in stats.lag and not at.is_held_back and self._consumer.reads_from(tp, at.offset)
         }
         for (tp, _), since in self._unfetched_since.items():
-            if now - since > max(self._context.settings.worker.stuck_after, _LONGEST_FETCH):
+            if now - since > max(self._context.settings.worker.stuck_after, FETCH_TIMEOUT):
                 raise ClientsFailed(f"The client has stopped fetching {tp}.")
 
     def _timeout(self) -> float:
@@ -175,7 +178,7 @@ class Loop:
         return _RESTING_POLL_SECONDS if is_resting else _IDLE_POLL_SECONDS
 
     def _work(self) -> bool:
-        consumer, writes = self._consumer, Writes()
+        consumer, writes, began = self._consumer, Writes(), time.monotonic()
         used, written = self._stage.prepare(consumer.buffered, writes)
         # An offset for each partition whose state is written makes the broker check its owner.
         offsets = {tp: consumer.committed[tp] for tp in written} | consumer.offsets_to_commit(used)
@@ -184,6 +187,9 @@ class Loop:
         consumer.advance(used, offsets)
         self._stage.committed()
         self._idle_steps = 0 if offsets else self._idle_steps + 1
+        self._stats.step_seconds = time.monotonic() - began
+        linger = _LINGER_SHARE * self._context.stats.stages["join"].step_seconds
+        self._lingers_until = began + min(linger, _LONGEST_LINGER_SECONDS)
         return bool(offsets)
 
     def _commit(self, writes: Writes, offsets: Offsets) -> None:

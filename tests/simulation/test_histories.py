@@ -4,6 +4,8 @@
 """
 
 import os
+import subprocess
+import sys
 from math import ceil, inf
 
 import pytest
@@ -15,6 +17,7 @@ from tests.simulation.checks import LARGE, faults_in, faults_of, history, sample
 from tests.simulation.commands import REGISTRY
 from tests.simulation.world import World
 from tests.support import sabotage
+from tests.support.manual import ROOT
 from tests.support.oracle import Oracle
 from tests.support.promises import fold
 
@@ -32,6 +35,16 @@ def test_every_promise_holds(group):
 @pytest.mark.parametrize("seed", GROUPS)
 def test_every_promise_holds_for_thousands_of_customers(seed):
     assert not faults_in(history(seed, LARGE))
+
+
+def test_a_seed_gives_the_same_history_whatever_the_order_of_sets():
+    code = "import tests.conftest, tests.simulation.checks as c; print(c.history(13).events)"
+
+    def events(hash_seed):
+        environment = os.environ | {"PYTHONHASHSEED": hash_seed}
+        return subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=environment)
+
+    assert events("1") == events("3")
 
 
 def test_large_histories_reach_approximate_cuts_within_ties():

@@ -230,7 +230,7 @@ class Loop:
             ]
         if records:
             self._commit(Writes(records), offsets)
-        self._stage.open(offsets)
+        self._stage.open(dict(sorted(offsets.items())))  # So that a simulated history repeats.
         self._consumer.opened(offsets)
 
     def _explain_gap(self, tp: TopicPartition) -> StreamCalibError:

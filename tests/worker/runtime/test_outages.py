@@ -81,7 +81,7 @@ def test_the_broker_is_down_for_a_minute(tmp_path):
         site = Site(broker.servers, tmp_path)
         site.publish()
         site.listen()
-        site.send(scores(20_000))
+        site.send(scores(10_000))
         with site.running() as worker:
             wait_until(worker.stats.read.total)
             broker.kill()

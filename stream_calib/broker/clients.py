@@ -3,6 +3,8 @@
 librdkafka can wait for good for its own threads, in whichever thread closes or drops a client.
 """
 
+import atexit
+import gc
 import logging
 import sys
 import time
@@ -86,6 +88,10 @@ _DEFAULTS = {
     "topic.metadata.refresh.interval.ms": 10_000,
     "metadata.max.age.ms": 900_000,
 }
+
+
+# Or clients in reference cycles would end with the interpreter, when no thread can be started.
+atexit.register(gc.collect)
 
 
 class _ClosedAside:

@@ -1,5 +1,6 @@
 """A command that runs for long: its signals and its log."""
 
+import atexit
 import json
 import logging
 import signal
@@ -19,6 +20,8 @@ def on_signals(act: Callable[[], object]) -> None:
     """Do this when the process is told to end."""
     for each in (signal.SIGTERM, signal.SIGINT):
         signal.signal(each, lambda *_: act())
+        # The handler may hold Kafka clients, which must go before the interpreter does.
+        atexit.register(signal.signal, each, signal.SIG_IGN)
 
 
 def exit_on_signals(status: int = 0) -> None:

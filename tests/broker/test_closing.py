@@ -1,4 +1,6 @@
 import multiprocessing
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 from uuid import uuid4
@@ -10,7 +12,7 @@ from stream_calib.broker import clients
 from stream_calib.broker.cluster import Cluster
 from stream_calib.broker.topics import TopicSpec, ensure_topics
 from stream_calib.settings import KafkaSettings
-from tests.support.site import wait_until
+from tests.support.site import scores, wait_until
 
 NEW = {
     clients.AdminClient: clients.new_admin,
@@ -40,6 +42,29 @@ def test_a_client_that_hangs_in_closing_does_not_hold_up_who_drops_it(kafka, mon
     assert not closed.is_set()
     may_close.set()
     assert closed.wait(60)
+
+
+TELLS_WHEN_CLIENTS_END = """
+import os, sys
+from stream_calib.broker.clients import _ClosedAside
+from stream_calib.cli import main
+
+def tell(self, end=_ClosedAside.__del__, write=os.write, is_late=sys.is_finalizing):
+    write(1, b"late " if is_late() else b"early ")
+    end(self)
+
+_ClosedAside.__del__ = tell
+main()
+"""
+
+
+def test_a_worker_leaves_no_client_to_the_end_of_the_interpreter(site):
+    """No thread can start there, so a client that hung would keep the process for good."""
+    site.publish()
+    site.send(scores(5))
+    command = [sys.executable, "-c", TELLS_WHEN_CLIENTS_END, "run", "--until-idle"]
+    told = subprocess.check_output([*command, "--config", site.config], text=True)
+    assert set(told.split()) == {"early"}
 
 
 def test_a_dropped_producer_delivers_nothing_more(kafka):

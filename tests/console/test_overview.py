@@ -11,7 +11,7 @@ from stream_calib.engine.healing import Sweep
 from stream_calib.times import wall_clock
 from stream_calib.topics.inputs import InputProcessor
 from tests.support.console import running_console, walk
-from tests.support.site import BOTH, PRIOR, REGISTRY, scores
+from tests.support.site import BOTH, PRIOR, REGISTRY, both
 
 PATIENCE = 90_000
 
@@ -37,7 +37,7 @@ def test_through_a_backlog_a_slow_healing_a_stop_and_an_expiry(site, page, monke
     monkeypatch.setattr(Sweep, "next_pairs", held_pairs)
     site.configure(join={"cut_interval": "200ms"}, worker={"stuck_after": "5m"})
     site.publish(REGISTRY | {"segments": [{"name": "all", "inputs": BOTH, "max_age": "1h"}]})
-    site.send(scores(50, wall_clock()))
+    site.send([each for n in range(50) for each in both(f"c{n}", (n + 1) / 51, wall_clock())])
     may_heal.set()
 
     with running_console(site.settings) as console:
